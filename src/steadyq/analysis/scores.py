@@ -1,0 +1,96 @@
+"""From one row per evaluation to one row per seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+RUN = ["env", "method", "seed"]
+LOWER_IS_BETTER = ["bias", "abs_error", "loss"]
+MEASURES = [
+    *LOWER_IS_BETTER,
+    *["eval_return", "eval_return_sd", "eval_episodes", "q_mean", "start_q", "start_bias"],
+]
+SMALLEST_LOSS = 1e-12  # Losses are compared as logarithms.
+TAIL = 0.05
+
+
+@dataclass(frozen=True)
+class Margins:
+    """The smallest differences that matter in one environment."""
+
+    returns: float
+    values: float
+    ratio: float
+
+
+def tidy(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Fill in the optional columns, and order the rows by environment, method, seed and step."""
+    if missing := [name for name in [*RUN, "step", "eval_return"] if name not in metrics]:
+        raise ValueError(f"The metrics lack the columns {', '.join(missing)}.")
+    if metrics.empty:
+        raise ValueError("The metrics hold no evaluations.")
+    metrics = metrics.reset_index(drop=True)
+    measures = metrics.reindex(columns=MEASURES).astype(float)
+    if not np.isfinite(measures["eval_return"]).all():
+        raise ValueError("Every evaluation needs a finite eval_return.")
+
+    table = metrics[["seed", "step"]].join(measures.where(np.isfinite(measures)))
+    for name in "env", "method":
+        labels = metrics[name].astype(str)
+        table[name] = pd.Categorical(labels, categories=labels.unique())
+    flagged = metrics.reindex(columns=["diverged"])["diverged"].astype(float) > 0
+    table["diverged"] = flagged | measures[LOWER_IS_BETTER].abs().eq(np.inf).any(axis=1)
+    table["loss"] = table["loss"].clip(lower=SMALLEST_LOSS)
+
+    # Leaving a diverged seed out would flatter its method, so it ties with the worst seed at that step.
+    worst = table.groupby(["env", "step"], observed=True)[LOWER_IS_BETTER].transform("max")
+    table.loc[table["diverged"], LOWER_IS_BETTER] = worst[table["diverged"]]
+    return table.sort_values([*RUN, "step"], ignore_index=True)
+
+
+def split(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
+    """The rows of each environment or method, in order."""
+    return {str(name): rows for name, rows in table.groupby(column, observed=True, sort=False)}
+
+
+def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
+    """Each seed's means over the last `window` of its steps, and how unsteady its whole run was."""
+    runs = table.groupby(RUN, observed=True)
+    last = runs["step"].transform("max")
+    # One episode says nothing about the spread of episodes.
+    noise = (table["eval_return_sd"] ** 2 / table["eval_episodes"]).where(table["eval_episodes"] > 1)
+    table = table.assign(
+        noise=noise,
+        change=runs["eval_return"].diff(),
+        drawdown=runs["eval_return"].cummax() - table["eval_return"],
+    )
+    runs = table.groupby(RUN, observed=True)
+    scored = table[(table["step"] > (1 - window) * last) | (table["step"] == last)].groupby(
+        RUN, observed=True
+    )
+    deepest = table[table["drawdown"] >= runs["drawdown"].transform("quantile", 1 - TAIL)]
+    return (
+        scored[LOWER_IS_BETTER]
+        .mean()
+        .assign(
+            score=scored["eval_return"].mean(),
+            noise_variance=scored["noise"].mean() / scored.size(),
+            diverged=runs["diverged"].any(),
+            fluctuation=runs["change"].quantile(0.75) - runs["change"].quantile(0.25),
+            drawdown=deepest.groupby(RUN, observed=True)["drawdown"].mean(),
+        )
+        .reset_index()
+    )
+
+
+def margins(baseline: pd.DataFrame, share: float, ratio: float) -> Margins:
+    """Margins from the baseline's evaluations, so that adding a method changes none of them.
+
+    Sizes are taken over the whole run, which keeps them useful where the final return is near zero.
+    """
+    returns = float(baseline["eval_return"].abs().mean()) or 1.0
+    # Values are discounted, and so have a scale of their own.
+    truths = (baseline["q_mean"] - baseline["bias"]).abs().dropna()
+    values = float(truths.median()) if len(truths) else 0.0
+    return Margins(share * returns, share * (values or returns), ratio)

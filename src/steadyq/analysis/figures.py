@@ -1,0 +1,107 @@
+"""The figures of every report, each with one panel per environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from steadyq.analysis.drawing import Picture, draw, line_style
+from steadyq.analysis.scores import split
+from steadyq.analysis.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LABELS = {
+    "step": "Environment steps",
+    "episode": "Episode",
+    "return": "Training return",
+    "eval_return": "Greedy return",
+    "bias": "Bias (max Q − truth)",
+    "loss": "TD loss",
+    "start_q": "Predicted value of the start state",
+}
+BANDS = "Lines are means over seeds; bands are one SD either side."
+LOG_BANDS = "Lines are geometric means over seeds; bands are one SD of the logarithm either side."
+DIVERGED = " A diverged seed counts as the worst seed at each step."
+REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2, "zorder": 3}
+
+
+def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[str, float]) -> list[Picture]:
+    def curves(name: str, column: str, caption: str) -> list[Picture]:
+        envs = split(table.dropna(subset=column), "env")
+        panels = {env: partial(plot_curves, rows=rows, y=column) for env, rows in envs.items()}
+        return [draw(name, caption, panels)] if panels else []
+
+    diverged = DIVERGED if table["diverged"].any() else ""
+    dots = {
+        env: partial(_plot_scores, scores=rows, ceiling=ceilings.get(env))
+        for env, rows in split(scores, "env").items()
+    }
+    return [
+        *curves("returns", "eval_return", f"The return of the greedy policy. {BANDS}"),
+        draw(
+            "scores",
+            "Every seed's score. Bars are means, and crosses are seeds that diverged.",
+            dots,
+            height=max(2.2, 1 + 0.3 * scores["method"].nunique()),
+        ),
+        *curves("bias", "bias", f"Above zero, the agent overestimates its values. {BANDS}{diverged}"),
+        *curves("loss", "loss", f"The TD loss. {LOG_BANDS}{diverged}"),
+    ]
+
+
+def plot_curves(axes: Axes, rows: pd.DataFrame, y: str, x: str = "step") -> None:
+    """Each method's mean over seeds, in a band of one SD."""
+    logarithmic = y == "loss"
+    for method, own in split(rows.dropna(subset=y), "method").items():
+        values = own[y].transform(np.log) if logarithmic else own[y]
+        curve = values.groupby(own[x]).agg(["mean", "std"]).fillna(0)
+        band = curve["mean"].to_numpy() + np.outer([-1, 0, 1], curve["std"])
+        low, middle, high = np.exp(band) if logarithmic else band
+        style = _style(own)
+        axes.fill_between(curve.index, low, high, color=style["color"], alpha=0.13, linewidth=0)
+        axes.plot(curve.index, middle, gid=method, marker="o" if len(curve) == 1 else "", **style)
+    axes.set(xlabel=LABELS[x], ylabel=LABELS[y])
+    axes.locator_params(axis="x", nbins=5, integer=True)
+    axes.xaxis.set_major_formatter(lambda value, _: _abbreviate(value))
+    if y == "bias":
+        axes.axhline(0, **REFERENCE)
+    if logarithmic and axes.lines:
+        axes.set_yscale("log")
+        bottom, top = axes.get_ylim()
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(partial(_label_between_decades, span=top / bottom))
+
+
+def _plot_scores(axes: Axes, scores: pd.DataFrame, ceiling: float | None) -> None:
+    methods = split(scores, "method")
+    for place, seeds in enumerate(methods.values()):
+        colour, score, lost = _style(seeds)["color"], seeds["score"], seeds["diverged"].to_numpy()
+        heights = place + np.linspace(-0.3, 0.3, len(seeds) + 2)[1:-1]  # Equal scores stay apart.
+        size = np.clip(600 / len(seeds), 2, 18)
+        axes.scatter(score[~lost], heights[~lost], size, colour, alpha=0.6, linewidths=0)
+        axes.scatter(score[lost], heights[lost], 24, colour, marker="x", linewidths=1.2)
+        axes.vlines(score.mean(), place - 0.4, place + 0.4, colour, linewidth=1.8)
+    if ceiling is not None:
+        axes.axvline(ceiling, gid="highest possible return", **REFERENCE)
+    axes.set_yticks(range(len(methods)), [printable(method) for method in methods])
+    axes.set(xlabel="Score", ylim=(len(methods) - 0.5, -0.5))
+    axes.locator_params(axis="x", nbins=5)
+
+
+def _style(own: pd.DataFrame) -> dict[str, Any]:
+    """A method looks the same in every figure."""
+    return line_style(own["method"].cat.codes.iloc[0])
+
+
+def _label_between_decades(value: float, _: int, span: float) -> str:
+    return f"{value:g}" if span < 4 or (span < 100 and f"{value:e}"[0] in "25") else ""
+
+
+def _abbreviate(count: float) -> str:
+    return f"{count / 1e6:g}M" if count >= 1e6 else f"{count / 1e3:g}k" if count >= 1e3 else f"{count:g}"

@@ -1,0 +1,31 @@
+"""Stable-Baselines3's DQN, one seed after another on one thread."""
+
+import torch
+import work
+from stable_baselines3 import DQN
+
+request = work.arguments()
+torch.set_num_threads(1)
+models = [
+    DQN(
+        "MlpPolicy",
+        request.env,
+        learning_rate=work.LEARNING_RATE,
+        buffer_size=work.BUFFER_SIZE,
+        learning_starts=work.LEARNING_STARTS,
+        batch_size=work.BATCH_SIZE,
+        tau=work.TARGET_RATE,
+        gamma=work.GAMMA,
+        train_freq=1,
+        target_update_interval=1,
+        exploration_fraction=work.EXPLORATION_FRACTION,
+        exploration_final_eps=work.EPSILON_END,
+        policy_kwargs={"net_arch": list(work.HIDDEN)},
+        seed=seed,
+        device="cpu",
+    )
+    for seed in request.seeds
+]
+with work.timed(request):
+    for model in models:
+        model.learn(request.steps)

@@ -1,0 +1,32 @@
+"""The work that every contender does, and the way each reports its time."""
+
+import argparse
+import json
+import time
+from contextlib import contextmanager
+
+HIDDEN = (128, 128)
+BATCH_SIZE, BUFFER_SIZE, LEARNING_STARTS = 64, 100_000, 1_000
+LEARNING_RATE, GAMMA, TARGET_RATE = 5e-4, 0.99, 0.01
+EPSILON_END, EXPLORATION_FRACTION = 0.05, 0.2
+
+
+def arguments():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--env", default="CartPole-v1")
+    parser.add_argument("--method", default="dqn")
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--seeds", type=int, nargs="+", required=True)
+    return parser.parse_args()
+
+
+def report(updates, seconds):
+    print(json.dumps({"updates": updates, "seconds": seconds}))
+
+
+@contextmanager
+def timed(request):
+    """Wraps the training of all seeds, after compilation."""
+    start = time.perf_counter()
+    yield
+    report(len(request.seeds) * (request.steps - LEARNING_STARTS), time.perf_counter() - start)

@@ -1,0 +1,110 @@
+"""Replay: a ring of consecutive observations, each stored once and in its own dtype.
+
+A slot holds an observation and the step that leaves it, so a step's successor is the next slot.
+No step leaves the final observation of an episode, nor the newest one. That single rule stops an
+n-step window at both.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steadyq.envs.spaces import Interface
+
+NO_STEP, STEP, TERMINAL_STEP = range(3)
+
+
+class Transition(NamedTuple):
+    observation: Array
+    action: Array
+    reward: Array
+    successor: Array  # the final observation if the episode ends here, never the reset one
+    terminated: Array
+    last: Array  # terminated, or cut short by a time limit
+
+
+class Batch(NamedTuple):
+    """Windows of up to n steps. The target of each is `reward + discount × value(successor)`."""
+
+    observation: Array
+    action: Array
+    reward: Array
+    discount: Array
+    successor: Array
+
+
+class Slot(NamedTuple):
+    observation: Array
+    action: Array
+    reward: Array
+    kind: Array
+
+
+class Replay(NamedTuple):
+    """Slots and steps are numbered from the start of training, and wrapped only to index the arrays."""
+
+    slots: Slot
+    slot_of_step: Array  # lets sampling skip the slots that no step leaves
+    next_slot: Array
+    oldest_step: Array
+    next_step: Array
+
+    @classmethod
+    def empty(cls, capacity: int, interface: Interface) -> "Replay":
+        slots = Slot(
+            jnp.zeros((capacity, *interface.shape), interface.dtype),
+            jnp.zeros(capacity, jnp.int32),
+            jnp.zeros(capacity, jnp.float32),
+            jnp.full(capacity, NO_STEP, jnp.int8),
+        )
+        return cls(slots, jnp.zeros(capacity, jnp.int32), jnp.int32(0), jnp.int32(0), jnp.int32(0))
+
+    @property
+    def capacity(self) -> int:
+        return len(self.slot_of_step)
+
+    def add(self, step: Transition) -> "Replay":
+        written = Slot(
+            jnp.stack([step.observation, step.successor]),
+            jnp.array([step.action, 0]),
+            jnp.array([step.reward, 0]),
+            jnp.array([jnp.where(step.terminated, TERMINAL_STEP, STEP), NO_STEP]),
+        )
+        slots = jax.tree.map(partial(self._write, self.next_slot + jnp.arange(2)), self.slots, written)
+        slot_of_step = self._write(self.next_step[None], self.slot_of_step, self.next_slot[None])
+
+        # Two slots were written, so up to two of the oldest steps are gone.
+        overwritten, oldest = self.next_slot + 1 - self.capacity, self.oldest_step
+        for _ in range(2):
+            oldest += slot_of_step[oldest % self.capacity] <= overwritten
+        return Replay(slots, slot_of_step, self.next_slot + 1 + step.last, oldest, self.next_step + 1)
+
+    def draw(self, size: int, key: Array) -> Array:
+        """The numbers of `size` stored steps, uniformly and with replacement."""
+        return jax.random.randint(key, (size,), self.oldest_step, self.next_step, jnp.int32)
+
+    def windows(self, steps: Array, n_step: int, gamma: float) -> Batch:
+        start = self._read(self.slot_of_step, steps)
+        offsets = jnp.arange(n_step)[:, None]
+        kinds = self._read(self.slots.kind, start[None] + offsets)
+        inside = jnp.cumsum(kinds == NO_STEP, axis=0) == 0
+        length = inside.sum(0)
+        rewards = self._read(self.slots.reward, start[None] + offsets)
+        terminated = (inside & (kinds == TERMINAL_STEP)).any(0)
+        return Batch(
+            observation=self._read(self.slots.observation, start),
+            action=self._read(self.slots.action, start),
+            reward=jnp.where(inside, gamma**offsets * rewards, 0).sum(0),
+            discount=jnp.where(terminated, 0, gamma**length),
+            successor=self._read(self.slots.observation, start + length),
+        )
+
+    def _write(self, numbers: Array, ring: Array, values: Array) -> Array:
+        places = ring.at[numbers % self.capacity]
+        return places.set(values.astype(ring.dtype), mode="promise_in_bounds", unique_indices=True)
+
+    def _read(self, ring: Array, numbers: Array) -> Array:
+        return ring.at[numbers % self.capacity].get(mode="promise_in_bounds")

@@ -1,0 +1,68 @@
+"""From greedy episodes to returns, Q and bias."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+NEGLIGIBLE = 1e-3  # a return is complete once the discount on what follows is below this
+MAX_HORIZON = 10_000
+
+
+class Rollouts(NamedTuple):
+    """Greedy play, in arrays of shape (time, episodes). Play may go on past the time limit."""
+
+    value: Array  # max Q
+    reward: Array
+    played: Array
+    scored: Array  # played within the time limit
+    terminated: Array  # of shape (episodes,)
+
+
+def horizon(gamma: float) -> int:
+    """How many steps complete a return that never terminates."""
+    needed = math.log(NEGLIGIBLE) / math.log(gamma) if 0 < gamma < 1 else math.inf if gamma else 1
+    return math.ceil(min(needed, MAX_HORIZON))
+
+
+def earned_values(rollouts: Rollouts, gamma: float) -> Array:
+    """The discounted return that followed each state, or NaN where it is not complete."""
+
+    def discount(later: Array, reward: Array) -> tuple[Array, Array]:
+        earned = reward + gamma * later
+        return earned, earned
+
+    rewards = jnp.where(rollouts.played, rollouts.reward, 0)
+    _, earned = jax.lax.scan(discount, jnp.zeros_like(rewards[0]), rewards, reverse=True)
+
+    # A time is complete in all episodes or in none: keeping only those that happened to
+    # terminate would select states by their outcome.
+    first_cut = jnp.where(rollouts.terminated, jnp.inf, rollouts.played.sum(0)).min()
+    remaining = first_cut - jnp.arange(len(rewards))
+    complete = rollouts.terminated.all() | ((remaining > 0) & (gamma**remaining <= NEGLIGIBLE))
+    return jnp.where(complete[:, None], earned, jnp.nan)
+
+
+def measure(rollouts: Rollouts, truth: Array) -> dict[str, Array]:
+    """Q and its error along the scored part of the episodes. `truth` is NaN where it is unknown."""
+    error = rollouts.value - truth
+    known = rollouts.scored & ~jnp.isnan(truth)
+    return {
+        "q_mean": rollouts.value.mean(where=rollouts.scored),
+        "bias": error.mean(where=known),
+        "abs_error": jnp.abs(error).mean(where=known),
+        "start_q": rollouts.value[0].mean(),
+        "start_bias": error[0].mean(),
+    }
+
+
+class Evaluation(NamedTuple):
+    returns: Array
+    lengths: Array
+    metrics: dict[str, Array]
+
+    @classmethod
+    def of(cls, rollouts: Rollouts, metrics: dict[str, Array]) -> "Evaluation":
+        return cls(rollouts.reward.sum(0, where=rollouts.scored), rollouts.scored.sum(0), metrics)

@@ -6,6 +6,7 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import optax
+
 import work
 
 request = work.arguments()

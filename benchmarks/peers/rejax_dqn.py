@@ -3,9 +3,10 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import work
 from rejax import DQN
 from rejax.networks import DiscreteQNetwork, EpsilonGreedyPolicy
+
+import work
 
 request = work.arguments()
 algorithm = DQN.create(

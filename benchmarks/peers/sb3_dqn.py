@@ -1,8 +1,9 @@
 """Stable-Baselines3's DQN, one seed after another on one thread."""
 
 import torch
-import work
 from stable_baselines3 import DQN
+
+import work
 
 request = work.arguments()
 torch.set_num_threads(1)

@@ -15,12 +15,14 @@ def arguments():
     parser = argparse.ArgumentParser()
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--method", default="dqn")
+    parser.add_argument("--settings", type=json.loads, default={})
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
     return parser.parse_args()
 
 
-def report(updates, seconds):
+def report(request, seconds):
+    updates = len(request.seeds) * (request.steps - LEARNING_STARTS)
     print(json.dumps({"updates": updates, "seconds": seconds}))
 
 
@@ -29,4 +31,4 @@ def timed(request):
     """Wraps the training of all seeds, after compilation."""
     start = time.perf_counter()
     yield
-    report(len(request.seeds) * (request.steps - LEARNING_STARTS), time.perf_counter() - start)
+    report(request, time.perf_counter() - start)

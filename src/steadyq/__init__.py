@@ -1,0 +1,35 @@
+"""DQN that learns on every seed, and the means to prove it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from steadyq.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from steadyq.agent.policy import Policy
+    from steadyq.study.paper import paper
+    from steadyq.study.reporting import report
+    from steadyq.study.results import Results, load
+    from steadyq.study.running import train
+
+__all__ = ["InputError", "Policy", "Results", "RunError", "load", "paper", "report", "train"]
+
+# Imported on first use, so that `import steadyq` and `--help` don't wait for JAX.
+_HOMES = {
+    "Policy": "agent.policy",
+    "Results": "study.results",
+    "load": "study.results",
+    "paper": "study.paper",
+    "report": "study.reporting",
+    "train": "study.running",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'steadyq' has no attribute {name!r}")
+    return getattr(import_module(f"steadyq.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

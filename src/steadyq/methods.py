@@ -1,6 +1,6 @@
 """The table of method names. A method is a base plus modifiers, each a small change of settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,9 +19,15 @@ DEFAULT_METHOD = "dqn"
 BASES = {"dqn": Method("Plain DQN")}
 
 MODIFIERS = {
-    "standard": Method("Bernoulli dropout", {"dropout": "standard", "input_dropout_rate": 0.0}),
+    "standard": Method("Bernoulli dropout", {"dropout": "standard"}),
     "gaussian": Method("Multiplicative Gaussian noise", {"dropout": "gaussian"}),
     "variational": Method("Gaussian noise whose variance is learned", {"dropout": "variational"}),
+}
+
+PREREQUISITES: dict[str, tuple[str, Callable[[Settings], bool]]] = {
+    "dropout_rate": ("dropout between hidden layers", lambda s: s.dropout != "none" and len(s.hidden) > 1),
+    "input_dropout_rate": ("dropout", lambda s: s.dropout != "none"),
+    "kl_weight": ("variational dropout", lambda s: s.dropout == "variational"),
 }
 
 
@@ -48,3 +54,12 @@ def resolve(method: str, explicit: Mapping[str, Any]) -> Settings:
                 raise InputError(f"{changed_by[setting]!r} and {name!r} conflict: both set {setting}")
             changed_by[setting] = name
     return Settings.parse({**BASES[base].changes, **changes, **explicit})
+
+
+def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -> None:
+    """A setting that none of the methods reads is a mistake, and must not pass for an experiment."""
+    for name in explicit:
+        if name in PREREQUISITES:
+            feature, reads = PREREQUISITES[name]
+            if not any(map(reads, resolved)):
+                raise InputError(f"{name} would have no effect: none of the methods has {feature}")

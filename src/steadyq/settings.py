@@ -48,7 +48,7 @@ class Settings(Options):
         "none", description="the kind of dropout layer"
     )
     dropout_rate: float = Field(0.1, ge=0, lt=1, description="drop probability between hidden layers")
-    input_dropout_rate: float = Field(0.001, ge=0, lt=1, description="drop probability on the input")
+    input_dropout_rate: float = Field(0.01, ge=0, lt=1, description="drop probability on the input")
     kl_weight: float = Field(1e-4, ge=0, description="weight of variational dropout's KL term in the loss")
 
     gamma: float = Field(0.99, ge=0, le=1, description="discount")

@@ -1,0 +1,1 @@
+"""One seed's agent, as pure functions: act, remember, update."""

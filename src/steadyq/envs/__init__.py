@@ -1,0 +1,1 @@
+"""Compiled environments, their spaces and their exact solutions."""

@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pydantic import ValidationError, validate_call
-
 from steadyq.envs.base import JaxEnv
 from steadyq.envs.cartpole import CartPole
 from steadyq.envs.gridworld import Gridworld
@@ -21,4 +19,10 @@ COMPILED: dict[str, Callable[..., JaxEnv]] = {
 def make(env_id: str, env_kwargs: Mapping[str, Any]) -> JaxEnv:
     if env_id not in COMPILED:
         raise unknown("environment", env_id, COMPILED)
-    return COMPILED[env_id](**env_kwargs)
+    accepted = inspect.signature(COMPILED[env_id]).parameters
+    for name in sorted(env_kwargs.keys() - accepted.keys()):
+        raise unknown(f"argument of {env_id}", name, accepted)
+    try:
+        return COMPILED[env_id](**env_kwargs)
+    except ValueError as error:
+        raise InputError(f"{env_id}: {error}") from None

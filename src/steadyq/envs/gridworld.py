@@ -1,6 +1,6 @@
 """The grid of the Dropout-DQN paper."""
 
-from typing import Annotated
+import math
 
 import equinox as eqx
 import gymnasium as gym
@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import Field
 
 from steadyq.envs.base import JaxEnv
 from steadyq.envs.exact import Model
@@ -27,11 +26,11 @@ class Gridworld(JaxEnv):
     reward_noise: float = eqx.field(static=True)
     max_episode_steps: int = eqx.field(static=True)
 
-    def __init__(
-        self,
-        size: Annotated[int, Field(ge=2, le=100)] = 5,
-        reward_noise: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0,
-    ):
+    def __init__(self, size: int = 5, reward_noise: float = 0.0):
+        if not (isinstance(size, int) and 2 <= size <= 100):
+            raise ValueError(f"size must be a whole number from 2 to 100, not {size!r}")
+        if not (isinstance(reward_noise, int | float) and 0 <= reward_noise < math.inf):
+            raise ValueError(f"reward_noise must be a number of at least 0, not {reward_noise!r}")
         self.size = size
         self.reward_noise = reward_noise
         self.max_episode_steps = 4 * size**2
@@ -55,9 +54,8 @@ class Gridworld(JaxEnv):
         return jnp.int32(self.size**2 - 1)
 
     def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
-        outcome = Model(*(jnp.asarray(table)[state, action, 0] for table in self.model()))
-        reward = outcome.reward + self.reward_noise * jax.random.normal(key)
-        return jnp.int32(outcome.successor), reward, jnp.bool_(outcome.terminated)
+        _, successor, reward, arrived = (jnp.asarray(table)[state, action, 0] for table in self.model())
+        return jnp.int32(successor), reward + self.reward_noise * jax.random.normal(key), arrived
 
     def observe(self, state: Array) -> Array:
         return jnp.stack([state % self.size, state // self.size])

@@ -1,8 +1,7 @@
 """What an agent needs to know about an environment's observations and actions."""
 
 from dataclasses import dataclass
-
-import gymnasium as gym
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -12,5 +11,5 @@ class Interface:
     actions: int
 
     @classmethod
-    def of(cls, observation_space: gym.spaces.Box, action_space: gym.spaces.Discrete) -> "Interface":
+    def of(cls, observation_space: Any, action_space: Any) -> "Interface":
         return cls(observation_space.shape, observation_space.dtype.name, int(action_space.n))

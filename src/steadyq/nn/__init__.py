@@ -1,0 +1,1 @@
+"""Dropout layers and Q-networks."""

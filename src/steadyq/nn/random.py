@@ -51,7 +51,10 @@ def _counters(shape: tuple[int, ...]) -> Array:
 def _derive(key: Array, counter: Array, salt: tuple[int, int]) -> Array:
     """A new key for each counter. The salt keeps `split`, `fold_in` and the key's own bits apart."""
     first, second = key
-    halves = _hash(counter, first ^ np.uint32(salt[0]), second), _hash(counter, second ^ np.uint32(salt[1]), first)
+    halves = (
+        _hash(counter, first ^ np.uint32(salt[0]), second),
+        _hash(counter, second ^ np.uint32(salt[1]), first),
+    )
     return jnp.stack(halves, axis=-1)
 
 

@@ -22,7 +22,9 @@ def is_off(number: float) -> bool:
 def _flatten(settings: Settings) -> tuple[list[Any], Structure]:
     values = {name: value for name, value in settings if not isinstance(value, dict)}
     traced = tuple(
-        name for name in values if Settings.model_fields[name].annotation is float and not is_off(values[name])
+        name
+        for name in values
+        if Settings.model_fields[name].annotation is float and not is_off(values[name])
     )
     return [values.pop(name) for name in traced], (traced, tuple(values.items()))
 

@@ -1,0 +1,1 @@
+"""Drivers that run the agent in an environment, and evaluation."""

@@ -71,7 +71,9 @@ def _start(env: JaxEnv, settings: Settings, seeds: Array) -> State:
 
 
 @partial(jax.jit, donate_argnames="states")
-def _advance(env: JaxEnv, settings: Settings, states: State, start: Array, stop: Array) -> tuple[State, Array]:
+def _advance(
+    env: JaxEnv, settings: Settings, states: State, start: Array, stop: Array
+) -> tuple[State, Array]:
     def one_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (agent, env_state, episode_step), log = carry
         observation = env.observe(env_state)

@@ -1,0 +1,5 @@
+import sys
+
+from steadyq.cli import main
+
+sys.exit(main())

@@ -1,0 +1,81 @@
+"""Where runs train: side by side on an accelerator, or one after another on each CPU core."""
+
+import queue
+import signal
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import jax
+import loky
+from loky.backend import get_context
+
+from steadyq.errors import RunError
+from steadyq.store.manifest import Arm
+from steadyq.study.plan import Planned
+from steadyq.training.loop import Run, train_seeds
+
+# Threads gain nothing on matrices this small, and with one thread the bits don't depend on the core count.
+WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
+
+Progress = Callable[[int], None]
+Finished = Generator[tuple[Arm, Run], None, None]
+
+
+def device_name() -> str:
+    return jax.devices()[0].device_kind
+
+
+def execute(planned: Sequence[Planned], progress: Progress) -> Finished:
+    """Every run, in the order in which they finish."""
+    place = _on_cores if jax.default_backend() == "cpu" else _on_accelerator
+    return place(planned, progress)
+
+
+def _on_accelerator(planned: Sequence[Planned], progress: Progress) -> Finished:
+    for arm, env in planned:
+        for run in train_seeds(env, arm.settings, arm.seeds, progress):
+            yield arm, run
+
+
+def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:
+    """loky starts clean processes, so this works after JAX has started and without a `__main__` guard."""
+    runs = [(arm, env, seed) for arm, env in planned for seed in arm.seeds]
+    steps_taken = get_context().Queue()
+    finished: queue.SimpleQueue[Future[list[Run]]] = queue.SimpleQueue()
+    pool = loky.ProcessPoolExecutor(
+        min(loky.cpu_count(), len(runs)),
+        initializer=_start_worker,
+        initargs=[steps_taken],
+        env=WORKER_ENVIRONMENT,
+    )
+    try:
+        pending = {pool.submit(train_seeds, env, arm.settings, [seed], _tell): arm for arm, env, seed in runs}
+        for future in pending:
+            future.add_done_callback(finished.put)
+        while pending:
+            try:
+                future = finished.get(timeout=0.1)
+            except queue.Empty:
+                pass
+            else:
+                yield pending.pop(future), future.result()[0]
+            while not steps_taken.empty():
+                progress(steps_taken.get())
+    except loky.BrokenProcessPool as error:
+        raise RunError("a worker process died, perhaps for lack of memory") from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+_steps_taken: Any = None  # in a worker, its line to the parent
+
+
+def _start_worker(steps_taken: Any) -> None:
+    global _steps_taken
+    _steps_taken = steps_taken
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+
+
+def _tell(steps: int) -> None:
+    _steps_taken.put(steps)

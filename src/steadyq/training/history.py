@@ -1,0 +1,58 @@
+"""What one run records: its episodes and its evaluations."""
+
+import math
+from itertools import takewhile
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from steadyq.training.evaluation import Evaluation
+
+
+class Episode(NamedTuple):
+    kind: str
+    step: int
+    total: float
+    length: int
+
+
+class History:
+    def __init__(self) -> None:
+        self.episodes: list[Episode] = []
+        self.metrics: list[dict[str, float]] = []
+        self._open = Episode("train", 0, 0.0, 0)  # the episode in progress, as of its `step`
+
+    def add_steps(self, rewards: np.ndarray, last: np.ndarray) -> None:
+        """Consecutive training steps, and which of them ended an episode."""
+        _, step, total, length = self._open
+        for stretch in np.split(rewards, np.flatnonzero(last) + 1):
+            step += len(stretch)
+            self.episodes.append(
+                Episode("train", step, total + stretch.sum(dtype=float), length + len(stretch))
+            )
+            total, length = 0.0, 0
+        self._open = self.episodes.pop()
+
+    def add_evaluation(self, evaluation: Evaluation) -> None:
+        step = self._open.step
+        trained = [
+            episode.total for episode in takewhile(lambda e: e.kind == "train", reversed(self.episodes))
+        ]
+        returns = np.asarray(evaluation.returns, float)
+        measured = {name: float(value) for name, value in evaluation.metrics.items()}
+        self.metrics.append(
+            {
+                "step": step,
+                "eval_return": returns.mean(),
+                "train_return": fmean(trained) if trained else math.nan,
+                **measured,
+                "eval_return_sd": returns.std(ddof=1) if len(returns) > 1 else math.nan,
+                "eval_episodes": len(returns),
+                "diverged": not math.isfinite(measured["loss"] + measured["q_mean"]),
+            }
+        )
+        self.episodes += (
+            Episode("eval", step, total, length)
+            for total, length in zip(returns.tolist(), evaluation.lengths.tolist(), strict=True)
+        )

@@ -1,0 +1,21 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from steadyq.agent.exploration import epsilon, epsilon_greedy
+from steadyq.methods import resolve
+from steadyq.nn.random import Stream
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"), [(0, 1), (999, 1), (5_000, 0.525), (10_000, 0.05), (49_999, 0.05)]
+)
+def test_epsilon_falls_in_a_straight_line(step, expected):
+    assert epsilon(resolve("dqn", {}), jnp.int32(step)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_actions_have_the_epsilon_greedy_frequencies():
+    keys = jax.random.split(Stream.EXPLORATION.key(0), 40_000)
+    actions = jax.vmap(lambda key: epsilon_greedy(jnp.array([0.0, 5.0, -1.0, 2.0]), 0.2, key))(keys)
+    np.testing.assert_allclose(np.bincount(actions) / len(keys), [0.05, 0.85, 0.05, 0.05], atol=0.005)

@@ -1,0 +1,89 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from scipy import stats
+
+from steadyq.agent.replay import Replay, Transition
+from steadyq.envs.spaces import Interface
+from steadyq.nn.random import Stream
+
+add = jax.jit(Replay.add)
+windows = jax.jit(Replay.windows, static_argnums=2)
+
+
+def play(episodes):
+    """Observations are (episode, t). Each episode is (length, how it ends), and the last may be open."""
+    return [
+        Transition(
+            np.int32([episode, t]),
+            np.int32(t % 3),
+            np.float32(10 * episode + t + 1),
+            np.int32([episode, t + 1]),
+            terminated=t == length - 1 and ending == "terminated",
+            last=t == length - 1 and (ending != "open" or episode < len(episodes) - 1),
+        )
+        for episode, (length, ending) in enumerate(episodes)
+        for t in range(length)
+    ]
+
+
+def filled(steps, capacity):
+    replay = Replay.empty(capacity, Interface((2,), "int32", 3))
+    for step in steps:
+        replay = add(replay, step)
+    return replay
+
+
+def plain_window(steps, start, n_step, gamma):
+    reward, discount = 0.0, 1.0
+    for step in steps[start : start + n_step]:
+        reward, discount = reward + discount * step.reward, discount * gamma
+        if step.last:
+            break
+    return (
+        steps[start].observation,
+        steps[start].action,
+        reward,
+        discount * (not step.terminated),
+        step.successor,
+    )
+
+
+endings = st.sampled_from(["terminated", "truncated", "open"])
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), endings), min_size=1, max_size=8), st.sampled_from([1, 3]))
+@example([(1, "terminated"), (2, "truncated"), (5, "terminated")], 3)
+@example([(5, "truncated"), (1, "terminated"), (2, "open")], 3)
+def test_windows_equal_a_plain_reference_when_the_ring_wraps(episodes, n_step):
+    steps = play(episodes)
+    replay = filled(steps, capacity=7)
+
+    slots_since = [len(steps) - n + sum(s.last for s in steps[n:-1]) + 1 for n in range(len(steps))]
+    kept = [n for n, slots in enumerate(slots_since) if slots <= 7]
+    assert list(range(replay.oldest_step, replay.next_step)) == kept
+
+    batch = windows(replay, jnp.int32(np.resize(kept, 7)), n_step, 0.9)
+    for row, start in enumerate(kept):
+        for actual, expected in zip(batch, plain_window(steps, start, n_step, 0.9), strict=True):
+            np.testing.assert_allclose(actual[row], expected, rtol=1e-6)
+
+
+def test_three_step_target():
+    steps = [step._replace(reward=np.float32(1)) for step in play([(4, "open")])]
+    batch = filled(steps, capacity=7).windows(jnp.int32([0]), 3, 0.9)
+    assert batch.reward[0] + batch.discount[0] * 5 == pytest.approx(6.355)
+
+
+def test_draws_are_uniform_over_the_stored_steps():
+    replay = filled(play([(3, "terminated"), (1, "terminated"), (2, "truncated"), (2, "open")]), capacity=7)
+    drawn, counts = np.unique(replay.draw(20_000, Stream.REPLAY.key(0)), return_counts=True)
+    assert drawn.tolist() == [4, 5, 6, 7]
+    assert stats.chisquare(counts).pvalue > 0.01
+
+
+def test_pixels_take_one_byte_each():
+    assert Replay.empty(100, Interface((10, 10), "uint8", 2)).slots.observation.nbytes == 100 * 100

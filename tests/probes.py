@@ -1,0 +1,46 @@
+"""Tiny environments whose right answers are known, and shortcuts for training on them."""
+
+import equinox as eqx
+import gymnasium as gym
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from steadyq.envs.base import JaxEnv
+from steadyq.methods import resolve
+from steadyq.training.loop import train_seeds
+
+SMALL = {"steps": 300, "learning_starts": 50, "hidden": (16, 16), "batch_size": 16, "eval_episodes": 2}
+
+
+class Treadmill(JaxEnv):
+    """Every step pays 1. An episode terminates after `length` steps, or is cut at the time limit."""
+
+    max_episode_steps: int = eqx.field(static=True)
+    length: int = eqx.field(static=True, default=10**6)
+    shows_time: bool = eqx.field(static=True, default=False)
+
+    observation_space = property(lambda self: gym.spaces.Box(0, np.inf, (1,)))
+    action_space = property(lambda self: gym.spaces.Discrete(2))
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        return state + 1, jnp.float32(1), state + 1 >= self.length
+
+    def observe(self, state):
+        return jnp.float32([state * self.shows_time])
+
+
+def small(method="dqn", **changes):
+    return resolve(method, SMALL | changes)
+
+
+def run(env, settings, seed=0):
+    """Train one seed in this process."""
+    return train_seeds(env, settings, [seed], lambda steps: None)[0]
+
+
+def metrics(env, settings, seed=0):
+    return pd.DataFrame(run(env, settings, seed).history.metrics)

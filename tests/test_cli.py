@@ -1,0 +1,64 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from steadyq.cli import main
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian CartPole-v1", "unknown command 'trian'; the nearest is 'train'"),
+        ("train", "required: ENV"),
+        ("train Cartpole-v1", "the nearest is 'CartPole-v1'"),
+        ("train CartPole-v1 gausian", "unknown method 'gausian'; the nearest is 'gaussian'"),
+        ("train CartPole-v1 gaussian+standard", "conflict"),
+        ("train CartPole-v1 gaussian dqn+gaussian", "named twice"),
+        ("train CartPole-v1 --gama 0.9", "the nearest is '--gamma'"),
+        ("train CartPole-v1 --gamma 1.5", "gamma='1.5': must be less than or equal to 1"),
+        ("train CartPole-v1 --learning-rate nan", "finite"),
+        ("train CartPole-v1 --loss hubber", "the nearest is 'huber'"),
+        ("train CartPole-v1 --hidden 64,0", "hidden='0'"),
+        ("train CartPole-v1 --steps 500", "nothing would be learned"),
+        ("train CartPole-v1 --target-every 99999", "never move"),
+        ("train CartPole-v1 dqn --dropout-rate 0.2", "no effect"),
+        ("train CartPole-v1 variational --dropout-rate 0.5", "below 0.5"),
+        ("train CartPole-v1 --seeds 3 --seed 1", "not both"),
+        ("train steadyq/Gridworld-v0 --env-kwargs sise=3", "the nearest is 'size'"),
+        ("train steadyq/Gridworld-v0 --env-kwargs size=1", "from 2 to 100"),
+        ("train steadyq/Gridworld-v0 --env-kwargs size", "KEY=VALUE"),
+        ("paper --steps 10", "nothing would be learned"),
+        ("report nowhere", "no study.json"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(command.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not any(tmp_path.iterdir())
+
+
+def test_results_are_never_overwritten(tmp_path, capsys):
+    (tmp_path / "metrics.csv").write_text("mine")
+    assert main(["train", "CartPole-v1", "--out", str(tmp_path)]) == 2
+    assert "already holds files" in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("metrics.csv", "mine")]
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "steadyq", "train", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--learning-rate" in done.stdout
+    assert " jax" not in done.stderr
+
+
+def test_paper_at_a_small_size(tmp_path, capsys):
+    assert main(["paper", "--seeds", "1", "--steps", "1100", "--out", str(tmp_path)]) == 0
+    assert "Table I" in capsys.readouterr().out
+    figures = {path.name for path in (tmp_path / "figures").iterdir()}
+    assert {f"figure{number}.{kind}" for number in range(3, 7) for kind in ("png", "pdf")} <= figures
+    assert len(pd.read_csv(tmp_path / "summary.csv")) == 9
+    assert "175584" in (tmp_path / "table1.csv").read_text()

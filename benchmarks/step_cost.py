@@ -3,7 +3,7 @@
 import os
 import time
 
-from steadyq.envs.cartpole import CartPole
+from steadyq.envs.sources import open_task
 from steadyq.methods import resolve
 from steadyq.study.placement import WORKER_ENVIRONMENT
 from steadyq.training.compiled import CompiledDriver
@@ -17,15 +17,20 @@ def seconds(function, *arguments):
     return time.perf_counter() - start
 
 
+def driver_for(method, **changes):
+    settings = resolve(method, changes)
+    return CompiledDriver(open_task("CartPole-v1", settings), settings, [0], {})
+
+
 def microseconds_per_step(method="dqn", **changes):
-    driver = CompiledDriver(CartPole(500), resolve(method, {"steps": 10**6} | changes), [0])
+    driver = driver_for(method, **{"steps": 10**6} | changes)
     chunks = [seconds(driver.advance, step, step + 1_000) for step in range(0, 10_000, 1_000)]
     return 1e3 * min(chunks[2:])
 
 
 def evaluation_share():
     """Of a default run on CartPole-v1, compilation aside."""
-    driver = CompiledDriver(CartPole(500), resolve("dqn", {}), [0])
+    driver = driver_for("steady")
     driver.advance(0, 1_000), driver.evaluate(1_000)
     training = evaluating = 0.0
     for step in range(2_000, 50_001, 1_000):

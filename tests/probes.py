@@ -2,13 +2,18 @@
 
 import equinox as eqx
 import gymnasium as gym
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from steadyq.envs.base import JaxEnv
+from steadyq.envs.sources import open_task
+from steadyq.envs.spaces import Interface
 from steadyq.methods import resolve
-from steadyq.training.loop import train_seeds
+from steadyq.training.compiled import CompiledDriver
+from steadyq.training.host import HostDriver
+from steadyq.training.loop import Job, train_seeds
 
 SMALL = {"steps": 300, "learning_starts": 50, "hidden": (16, 16), "batch_size": 16, "eval_episodes": 2}
 
@@ -33,13 +38,28 @@ class Treadmill(JaxEnv):
         return jnp.float32([state * self.shows_time])
 
 
+def box_interface(shape, actions, dtype=np.float32, masked=False):
+    return Interface.of(gym.spaces.Box(0, 100, shape, dtype), gym.spaces.Discrete(actions), masked)
+
+
+def driver_for(env, settings, seed=0):
+    task = open_task(env, settings)
+    return (CompiledDriver if task.is_compiled else HostDriver)(task, settings, [seed], {})
+
+
+def agent_of(driver):
+    if isinstance(driver, HostDriver):
+        return driver.agent
+    return jax.tree.map(lambda x: x[0], driver.state.agent)
+
+
 def small(method="dqn", **changes):
     return resolve(method, SMALL | changes)
 
 
 def run(env, settings, seed=0):
     """Train one seed in this process."""
-    return train_seeds(env, settings, [seed], lambda steps: None)[0]
+    return train_seeds(Job(open_task(env, settings), settings, {}), [seed], lambda steps: None)[0]
 
 
 def metrics(env, settings, seed=0):

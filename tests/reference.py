@@ -1,5 +1,6 @@
 """DQN's loss, gradient and update in float64 NumPy, with the derivatives worked by hand."""
 
+import jax
 import numpy as np
 
 
@@ -19,7 +20,7 @@ def forward(layers, x, noises=None):
 
 def loss_and_gradient(online, target, batch, huber=False, noises=None):
     """Also returns the gradient with respect to each layer's noise."""
-    observation, action, reward, discount, successor = map(np.asarray, batch)
+    observation, action, reward, discount, successor = map(np.asarray, jax.tree.leaves(batch))
     wanted = reward + discount * forward(target, successor)[0].max(1)
     q, inputs = forward(online, observation, noises)
     rows = np.arange(len(q))

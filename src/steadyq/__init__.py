@@ -3,19 +3,38 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from steadyq.envs.catalogue import register
 from steadyq.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from steadyq.agent.policy import Policy
+    from steadyq.envs.base import JaxEnv
+    from steadyq.study.evaluating import evaluate
+    from steadyq.study.exporting import export
     from steadyq.study.paper import paper
     from steadyq.study.reporting import report
     from steadyq.study.results import Results, load
     from steadyq.study.running import train
 
-__all__ = ["InputError", "Policy", "Results", "RunError", "load", "paper", "report", "train"]
+__all__ = [
+    "InputError",
+    "JaxEnv",
+    "Policy",
+    "Results",
+    "RunError",
+    "evaluate",
+    "export",
+    "load",
+    "paper",
+    "report",
+    "train",
+]
 
 # Imported on first use, so that `import steadyq` and `--help` don't wait for JAX.
 _HOMES = {
+    "JaxEnv": "envs.base",
+    "evaluate": "study.evaluating",
+    "export": "study.exporting",
     "Policy": "agent.policy",
     "Results": "study.results",
     "load": "study.results",
@@ -23,6 +42,8 @@ _HOMES = {
     "report": "study.reporting",
     "train": "study.running",
 }
+
+register()
 
 
 def __getattr__(name: str) -> Any:

@@ -14,9 +14,18 @@ class Method:
     changes: Mapping[str, Any] = field(default_factory=dict)
 
 
-DEFAULT_METHOD = "dqn"
+DEFAULT_METHOD = "steady"
 
-BASES = {"dqn": Method("Plain DQN")}
+STEADY = {
+    "layer_norm": True,
+    "normalize": True,
+    "n_step": 3,
+    "learning_rate": 2e-3,
+    "anneal": True,
+    "target_rate": 0.005,
+}
+
+BASES = {"dqn": Method("Plain DQN"), "steady": Method("The recipe that learns on every seed", STEADY)}
 
 MODIFIERS = {
     "standard": Method("Bernoulli dropout", {"dropout": "standard"}),

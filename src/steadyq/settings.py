@@ -40,10 +40,15 @@ class Settings(Options):
 
     steps: int = Field(50_000, ge=1, le=10**9, description="environment steps per seed")
     env_kwargs: dict[str, JsonValue] = Field({}, description="arguments for the environment")
+    env_backend: Literal["auto", "gymnasium"] = Field(
+        "auto", description="auto trains on a compiled twin where there is one"
+    )
 
     hidden: tuple[Width, ...] = Field(
         (128, 128), min_length=1, max_length=32, description="widths of the hidden layers"
     )
+    layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
+    normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
     dropout: Literal["none", "standard", "gaussian", "variational"] = Field(
         "none", description="the kind of dropout layer"
     )
@@ -55,9 +60,10 @@ class Settings(Options):
     n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
     loss: Literal["squared", "huber"] = Field("squared", description="the loss on the TD error")
     learning_rate: float = Field(5e-4, gt=0, description="Adam's step size")
+    anneal: bool = Field(False, description="lower the learning rate in a straight line to 0")
     batch_size: int = Field(64, ge=1, le=65_536, description="transitions per update")
     buffer_size: int = Field(100_000, ge=2, le=10**9, description="observations kept in replay")
-    learning_starts: int = Field(1_000, ge=0, description="steps of random actions before the first update")
+    learning_starts: int = Field(1_000, ge=0, description="steps before the first update")
     train_every: int = Field(1, ge=1, description="steps between updates")
     target_every: int = Field(1, ge=1, description="steps between moves of the target network")
     target_rate: float = Field(
@@ -69,9 +75,20 @@ class Settings(Options):
     exploration_fraction: float = Field(0.2, ge=0, le=1, description="share of the steps over which ε falls")
 
     eval_every: int | None = Field(
-        None, ge=1, description="steps between evaluations (default: a fiftieth of the run, at least 100)"
+        None, ge=1, description="steps between evaluations (default: 50 a run if compiled, else 10)"
     )
     eval_episodes: int = Field(10, ge=1, le=10_000, description="greedy episodes per evaluation")
+    eval_env_kwargs: dict[str, JsonValue] = Field(
+        {}, description="changes to env_kwargs for evaluation alone"
+    )
+    eval_max_steps: int = Field(
+        10_000,
+        ge=1,
+        le=10**7,
+        description="where evaluation cuts episodes if the environment has no time limit",
+    )
+    bias: bool = Field(True, description="measure bias, which can take steps beyond the time limit")
+    info_keys: tuple[str, ...] = Field((), description="entries of info to record over evaluation episodes")
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
@@ -93,8 +110,8 @@ class Settings(Options):
             raise ValueError("variational dropout needs rates below 0.5: its KL term holds only for α < 1")
         return self
 
-    def evaluation_steps(self) -> list[int]:
-        every = self.eval_every or max(self.steps // 50, 100)
+    def evaluation_steps(self, usual_count: int) -> list[int]:
+        every = self.eval_every or max(self.steps // usual_count, 100)
         return [*range(every, self.steps, every), self.steps]
 
 

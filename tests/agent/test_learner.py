@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,15 +8,16 @@ import pytest
 from steadyq.agent.adam import Adam
 from steadyq.agent.learner import Learner, loss, targets, update
 from steadyq.agent.replay import Batch
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Observation
 from steadyq.methods import resolve
 from steadyq.nn.network import QNetwork
 from steadyq.nn.random import Stream
 
 import reference
+from probes import box_interface
 from reference import flat, layers_of, relative_error
 
-INTERFACE = Interface((8,), "float32", 4)
+INTERFACE = box_interface((8,), 4)
 KEY = Stream.DROPOUT.key(0)
 
 
@@ -25,11 +27,11 @@ def problem(method="dqn", **changes):
     online, target = (QNetwork(settings, INTERFACE, Stream.WEIGHTS.key(seed)) for seed in (0, 1))
     rng = np.random.default_rng(0)
     batch = Batch(
-        observation=jnp.float32(rng.normal(size=(64, 8))),
+        observation=Observation((jnp.float32(rng.normal(size=(64, 8))),)),
         action=jnp.int32(rng.integers(4, size=64)),
         reward=jnp.float32(rng.normal(size=64)),
         discount=jnp.float32(0.99 * (rng.random(64) > 0.2)),
-        successor=jnp.float32(rng.normal(size=(64, 8))),
+        successor=Observation((jnp.float32(rng.normal(size=(64, 8))),)),
     )
     return settings, Learner.start(online)._replace(target=target), batch
 
@@ -124,3 +126,15 @@ def test_only_the_fitted_prediction_is_noisy():
 def test_a_fixed_rate_is_not_trained():
     settings, learner, batch = problem("gaussian", dropout_rate=0.2)
     assert update(settings, learner, batch, 1, KEY).online.layers[1].dropout.rate == np.float32(0.2)
+
+
+def test_an_illegal_action_is_never_in_a_target():
+    _, learner, batch = problem()
+    tempting = eqx.tree_at(lambda net: net.layers[-1].bias, learner.target, jnp.array([[1e6, 0, 0, 0]]))
+    mask = np.tile([False, True, True, True], (64, 1))
+    mask[0] = False  # as some environments give at the end
+    wanted = targets(
+        learner._replace(target=tempting), batch._replace(successor=batch.successor._replace(mask=mask))
+    )
+    legal_best = np.where(mask.any(1), tempting(batch.successor)[:, 1:].max(1), 0)
+    np.testing.assert_allclose(wanted, batch.reward + batch.discount * legal_best, atol=1e-6)

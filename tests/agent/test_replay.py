@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from steadyq.agent.replay import Replay, Transition
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Observation
 from steadyq.nn.random import Stream
+
+from probes import box_interface
 
 add = jax.jit(Replay.add)
 windows = jax.jit(Replay.windows, static_argnums=2)
@@ -18,10 +20,10 @@ def play(episodes):
     """Observations are (episode, t). Each episode is (length, how it ends), and the last may be open."""
     return [
         Transition(
-            np.int32([episode, t]),
+            Observation((np.float32([episode, t]),)),
             np.int32(t % 3),
             np.float32(10 * episode + t + 1),
-            np.int32([episode, t + 1]),
+            Observation((np.float32([episode, t + 1]),)),
             terminated=t == length - 1 and ending == "terminated",
             last=t == length - 1 and (ending != "open" or episode < len(episodes) - 1),
         )
@@ -31,7 +33,7 @@ def play(episodes):
 
 
 def filled(steps, capacity):
-    replay = Replay.empty(capacity, Interface((2,), "int32", 3))
+    replay = Replay.empty(capacity, box_interface((2,), 3))
     for step in steps:
         replay = add(replay, step)
     return replay
@@ -68,7 +70,9 @@ def test_windows_equal_a_plain_reference_when_the_ring_wraps(episodes, n_step):
 
     batch = windows(replay, jnp.int32(np.resize(kept, 7)), n_step, 0.9)
     for row, start in enumerate(kept):
-        for actual, expected in zip(batch, plain_window(steps, start, n_step, 0.9), strict=True):
+        for actual, expected in zip(
+            *map(jax.tree.leaves, (batch, plain_window(steps, start, n_step, 0.9))), strict=True
+        ):
             np.testing.assert_allclose(actual[row], expected, rtol=1e-6)
 
 
@@ -86,4 +90,6 @@ def test_draws_are_uniform_over_the_stored_steps():
 
 
 def test_pixels_take_one_byte_each():
-    assert Replay.empty(100, Interface((10, 10), "uint8", 2)).slots.observation.nbytes == 100 * 100
+    assert (
+        Replay.empty(100, box_interface((10, 10), 2, np.uint8)).slots.observation.parts[0].nbytes == 100 * 100
+    )

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadyq.envs.exact import Model, optimal_q
+from steadyq.envs.exact import Model, optimal_values
 from steadyq.envs.gridworld import Gridworld
 
 KEY = jax.random.key(0)
@@ -14,12 +14,12 @@ UP, RIGHT, DOWN, LEFT = range(4)
 @pytest.mark.parametrize(("gamma", "value"), [(0.9, -4.738734), (0.99, -5.861400), (1, -6)])
 def test_value_of_the_start(gamma, value):
     grid = Gridworld()
-    assert optimal_q(grid.model(), gamma)[grid.reset(KEY)].max() == pytest.approx(value, abs=1e-6)
+    assert optimal_values(grid.model(), gamma)[grid.reset(KEY)] == pytest.approx(value, abs=1e-6)
 
 
 @given(st.integers(2, 12), st.floats(0.1, 0.99))
 def test_values_follow_from_the_distance_to_the_goal(size, gamma):
-    values = optimal_q(Gridworld(size).model(), gamma).max(-1)
+    values = optimal_values(Gridworld(size).model(), gamma)
     penalised_moves = np.add.outer(np.arange(size), np.arange(size)).ravel() - 1
     expected = gamma**penalised_moves - (1 - gamma**penalised_moves) / (1 - gamma)
     np.testing.assert_allclose(values[1:], expected[1:], atol=1e-9)
@@ -45,4 +45,4 @@ def test_reward_noise_has_the_stated_sd():
 def test_values_that_grow_without_end_are_not_reported(monkeypatch):
     monkeypatch.setattr("steadyq.envs.exact.MAX_SWEEPS", 1_000)
     one = np.ones((1, 1, 1))
-    assert optimal_q(Model(one, np.zeros_like(one, int), one, one == 0), gamma=1) is None
+    assert optimal_values(Model(one, np.zeros_like(one, int), one, one == 0), gamma=1) is None

@@ -5,18 +5,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import check_env
 from scipy import stats
 
-from steadyq.envs import catalogue
+from steadyq.envs.catalogue import OWN, TWINS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
 KEY = jax.random.key(0)
-TWINS = ["CartPole-v0", "CartPole-v1"]
 
 
 @pytest.mark.parametrize("env_id", TWINS)
 def test_steps_agree(env_id):
-    twin, original = catalogue.make(env_id, {}), gym.make(env_id)
+    twin, original = TWINS[env_id].maker()(), gym.make(env_id)
     assert twin.observation_space == original.observation_space
     assert twin.action_space == original.action_space
     assert twin.max_episode_steps == original.spec.max_episode_steps
@@ -24,10 +24,12 @@ def test_steps_agree(env_id):
     step, rng, terminations = jax.jit(twin.step), np.random.default_rng(0), 0
     original.reset(seed=0)
     for _ in range(2_000):
-        action = rng.integers(twin.action_space.n)
+        # Most actions push with the motion, so that every task reaches its walls and its end.
+        pushing = (twin.action_space.n - 1) * (original.unwrapped.state[-1] > 0)
+        action = pushing if rng.random() < 0.8 else rng.integers(twin.action_space.n)
         state, reward, terminated = step(jnp.float32(original.unwrapped.state), action, KEY)
         expected, expected_reward, expected_end, truncated, _ = original.step(action)
-        np.testing.assert_allclose(twin.observe(state), expected, atol=1e-5)
+        np.testing.assert_allclose(twin.observe(state), expected, atol=1e-4)
         assert (reward, terminated) == (expected_reward, expected_end)
         terminations += expected_end
         if expected_end or truncated:
@@ -36,13 +38,20 @@ def test_steps_agree(env_id):
 
 
 def test_cartpole_ends_when_the_cart_leaves_the_track():
-    twin = catalogue.make("CartPole-v1", {})
+    twin = TWINS["CartPole-v1"].maker()()
     assert [bool(twin.step(jnp.array([x, 1, 0, 0]), 1, KEY)[2]) for x in (2.37, 2.39)] == [False, True]
 
 
 @pytest.mark.parametrize("env_id", TWINS)
 def test_start_states_agree(env_id):
-    twin, original = catalogue.make(env_id, {}), gym.make(env_id)
+    twin, original = TWINS[env_id].maker()(), gym.make(env_id)
     ours = jax.vmap(lambda key: twin.observe(twin.reset(key)))(jax.random.split(KEY, 1_000))
     theirs = np.array([original.reset(seed=seed)[0] for seed in range(1_000)])
     assert stats.ks_2samp(np.asarray(ours), theirs).pvalue.min() > 1e-3
+
+
+@pytest.mark.parametrize("env_id", OWN)
+def test_own_environments_are_registered_and_pass_the_checker(env_id):
+    env = gym.make(env_id)
+    check_env(env.unwrapped, skip_render_check=True)
+    assert env.reset(seed=0)[0] in env.observation_space

@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from steadyq.envs.spaces import Interface
 from steadyq.methods import resolve
 from steadyq.nn.dropout import Gaussian, Standard, Variational, kl_divergence
 from steadyq.nn.network import QNetwork
 from steadyq.nn.random import Stream
+
+from probes import box_interface
 
 KEY = Stream.DROPOUT.key(0)
 ONES = jnp.ones((2_000, 100))
@@ -40,5 +41,5 @@ def test_kl_divergence():
 
 def test_dropout_sits_on_the_input_and_between_hidden_layers():
     settings = resolve("gaussian", {"hidden": (8, 8, 8), "input_dropout_rate": 0.25, "dropout_rate": 0.5})
-    network = QNetwork(settings, Interface((4,), "float32", 2), KEY)
+    network = QNetwork(settings, box_interface((4,), 2), KEY)
     assert [layer.dropout and layer.dropout.rate for layer in network.layers] == [0.25, 0.5, 0.5, None]

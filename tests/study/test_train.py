@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import imageio.v3 as imageio
 import jax
 import numpy as np
 import pandas as pd
@@ -59,8 +60,68 @@ def test_a_loaded_policy_is_the_trained_one(results):
     )
     with pytest.raises(steadyq.InputError, match="shape"):
         policy.predict([1, 2, 3])
-    with pytest.raises(steadyq.InputError, match="say which method: dqn, gaussian"):
-        results.policy(seed=0)
+
+
+def test_the_best_seed_is_picked_on_one_set_of_episodes_and_scored_on_another(results):
+    policy = results.policy("dqn")
+    final = results.metrics.query("method == 'dqn' and step == 300").set_index("seed").eval_return
+    assert final[policy.origin.seed] == final.max()
+    own = results.episodes.query("method == 'dqn' and seed == @policy.origin.seed and step == 300")
+    assert policy.score.mean == own.query("kind == 'test'")["return"].mean()
+    everyone = results.episodes.query("step == 300").groupby("kind")["return"].agg(list)
+    assert everyone["test"] != everyone["eval"]
+
+
+def test_uncertainty_across_seeds_and_by_dropout(results):
+    observations = np.random.default_rng(0).normal(size=(3, 4))
+    each_seed = np.array([results.policy("gaussian", seed).q_values(observations) for seed in range(3)])
+    policy = results.policy("gaussian")
+    mean, sd = policy.uncertainty(observations)
+    np.testing.assert_allclose(mean, each_seed.mean(0), atol=1e-5)
+    np.testing.assert_allclose(sd, each_seed.std(0, ddof=1), atol=1e-5)
+
+    mean, sd = policy.uncertainty(observations[0], source="dropout")
+    assert (sd > 0).all()
+    assert (abs(mean - policy.q_values(observations[0])) < sd).all()
+    with pytest.raises(steadyq.InputError, match="dropout"):
+        results.policy("dqn").uncertainty(observations, source="dropout")
+
+
+def test_training_further_starts_from_the_policy(results):
+    policy = results.policy("gaussian")
+    unhurried = {"steps": 60, "learning_starts": 50, "learning_rate": 1e-9}
+    further = steadyq.train(
+        "CartPole-v1", seed=7, init_from=policy, env_kwargs={"sutton_barto_reward": True}, **unhurried
+    )
+    assert further.metrics.method.tolist() == ["gaussian"]
+    assert further.metrics.eval_return.tolist() == [-1]
+    np.testing.assert_allclose(
+        further.policy().q_values([0, 1, 0, 1]), policy.q_values([0, 1, 0, 1]), atol=1e-5
+    )
+    with pytest.raises(steadyq.InputError, match=r"trained with action of shape \(\) \(2 categories"):
+        steadyq.train("Acrobot-v1", init_from=results)
+    with pytest.raises(steadyq.InputError, match="hidden cannot change"):
+        steadyq.train("CartPole-v1", init_from=results.path, hidden=[8])
+
+
+def test_evaluate_plays_the_baseline_on_the_same_episodes_and_records(results, tmp_path, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    policy = results.policy()
+    table = steadyq.evaluate(
+        policy, episodes=5, baseline=lambda seen: policy.predict(seen), video=tmp_path / "a.gif"
+    )
+    returns = table.groupby("player")["return"].agg(list)
+    assert returns["policy"] == returns["baseline"]
+    assert len(imageio.imread(tmp_path / "a.gif")) > 3
+
+    env = gym.make("CartPole-v1")
+    observation, total, over = env.reset(seed=3)[0], 0, False
+    while not over:
+        observation, reward, over, *_ = env.step(policy.predict(observation))
+        total += reward
+    assert returns["policy"][3] == total
+    with pytest.raises(steadyq.InputError, match="already exists"):
+        steadyq.evaluate(policy, video=tmp_path / "a.gif")
 
 
 def test_the_report_is_rebuilt(results, tmp_path):

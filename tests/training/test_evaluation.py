@@ -2,7 +2,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadyq.training.evaluation import Rollouts, earned_values, horizon, measure
+from steadyq.settings import Settings
+from steadyq.training.evaluation import Rollouts, horizon, measure
 
 
 def rollouts(lengths, terminated, limit, value=0.0):
@@ -14,7 +15,7 @@ def rollouts(lengths, terminated, limit, value=0.0):
 
 
 def bias(episodes, gamma):
-    return measure(episodes, earned_values(episodes, gamma))
+    return measure(Settings(gamma=gamma), episodes, None)
 
 
 def test_a_perfect_cartpole_agent_has_no_bias():

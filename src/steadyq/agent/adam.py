@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from steadyq.nn.network import QNetwork
 
@@ -25,7 +26,9 @@ class Adam(NamedTuple):
     def start(cls, network: QNetwork) -> "Adam":
         return cls(jnp.int32(0), optax.tree.zeros_like(network), optax.tree.zeros_like(network))
 
-    def step(self, network: QNetwork, gradient: QNetwork, learning_rate: float) -> tuple[QNetwork, "Adam"]:
+    def step(
+        self, network: QNetwork, gradient: QNetwork, learning_rate: ArrayLike
+    ) -> tuple[QNetwork, "Adam"]:
         updates = self.updates + 1
         mean = optax.tree.update_moment(gradient, self.mean, MEAN_DECAY, order=1)
         square = optax.tree.update_moment(gradient, self.square, SQUARE_DECAY, order=2)

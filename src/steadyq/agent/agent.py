@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.agent.exploration import epsilon, epsilon_greedy
+from steadyq.agent.actions import epsilon, epsilon_greedy
 from steadyq.agent.learner import Learner, targets, td_errors, update
 from steadyq.agent.replay import Batch, Replay, Transition
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Interface, Observation
 from steadyq.nn.network import QNetwork
 from steadyq.nn.random import Stream
+from steadyq.nn.weights import Weights, with_weights
 from steadyq.settings import Settings
 
 LOSS_BATCHES = 16
@@ -28,18 +29,21 @@ class Agent(NamedTuple):
     replay: Replay
 
     @classmethod
-    def start(cls, settings: Settings, interface: Interface, seed: Array) -> "Agent":
-        network = QNetwork(settings, interface, Stream.WEIGHTS.key(seed))
+    def start(cls, settings: Settings, interface: Interface, seed: Array, weights: Weights) -> "Agent":
+        network = with_weights(QNetwork(settings, interface, Stream.WEIGHTS.key(seed)), weights)
         capacity = min(settings.buffer_size, 2 * settings.steps + settings.n_step)  # no run fills more
         return cls(seed, Learner.start(network), Replay.empty(capacity, interface))
 
-    def act(self, settings: Settings, observation: Array, step: Array) -> Array:
-        q = self.learner.online(observation[None])[0]
-        return epsilon_greedy(q, epsilon(settings, step), Stream.EXPLORATION.key(self.seed, step))
+    def act(self, settings: Settings, observation: Observation, step: Array) -> Array:
+        q = self.learner.online.single(observation)
+        return epsilon_greedy(
+            q, observation.mask, epsilon(settings, step), Stream.EXPLORATION.key(self.seed, step)
+        )
 
     def observe(self, settings: Settings, transition: Transition, step: Array) -> "Agent":
         """Remember the transition that completes `step` steps, and learn if it is time."""
-        agent = self._replace(replay=self.replay.add(transition))
+        learner = self.learner.rescaled(transition.observation, transition.reward)
+        agent = Agent(self.seed, learner, self.replay.add(transition))
 
         def learn(_: Array, learner: Learner) -> Learner:
             batch = agent._sample(settings, Stream.REPLAY.key(self.seed, step))

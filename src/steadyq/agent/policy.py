@@ -1,46 +1,124 @@
-"""A trained agent, ready to act."""
+"""A trained agent, ready to act on its environment's own observations."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from jax import Array
 
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Interface, Observation
 from steadyq.errors import InputError
-from steadyq.nn.network import QNetwork
+from steadyq.nn.network import QNetwork, skeleton
+from steadyq.nn.random import Stream
+from steadyq.nn.weights import Weights, with_weights
 from steadyq.settings import Settings
+
+DROPOUT_SAMPLES = 100
+
+
+class Score(NamedTuple):
+    """The mean return on episodes that had no part in training or in picking the seed."""
+
+    mean: float
+    standard_error: float
+    episodes: int
+
+
+class Origin(NamedTuple):
+    env: str
+    source: str | None  # how to make the environment again; None if it was a Python object
+    method: str
+    seed: int
+
+
+class Uncertainty(NamedTuple):
+    mean: np.ndarray
+    sd: np.ndarray
 
 
 class Policy:
-    """The greedy policy of a mean network. Each method takes one observation or a batch."""
+    """The greedy policy of a mean network. Each method takes one observation or a batch.
 
-    def __init__(self, settings: Settings, interface: Interface, weights: Mapping[str, np.ndarray]):
-        self.settings, self.interface = settings, interface
-        skeleton = jax.eval_shape(lambda: QNetwork(settings, interface, jax.random.key(0)))
-        self.network = jax.tree.map_with_path(lambda path, _: jax.device_put(weights[_name(path)]), skeleton)
+    `mask` flags the legal actions, in any form that the environment may give it. It is required
+    if training had one.
+    """
 
-    def q_values(self, observation: ArrayLike) -> np.ndarray:
-        observations = np.asarray(observation, self.interface.dtype)
-        single = observations.shape == self.interface.shape
-        if not single and observations.shape[1:] != self.interface.shape:
+    def __init__(
+        self,
+        settings: Settings,
+        interface: Interface,
+        weights: Weights,
+        origin: Origin,
+        score: Score,
+        all_seeds: Callable[[], Sequence[Weights]],
+    ):
+        self.settings, self.interface, self.origin, self.score = settings, interface, origin, score
+        self.network = self._on_cpu(weights)
+        self._actions = interface.action_table()
+        self._q_values = jax.jit(
+            lambda batch: self.network(batch)
+        )  # with its weights compiled in, a call is cheaper
+        self._all_seeds = cache(lambda: [self._on_cpu(each) for each in all_seeds()])
+
+    def __repr__(self) -> str:
+        env, _, method, seed = self.origin
+        mean, error, episodes = self.score
+        score = f"{mean:.4g} ± {error:.2g} on {episodes} fresh episodes"
+        return f"<Policy of {method} on {env}, seed {seed}: {score}>"
+
+    def predict(self, observation: Any, mask: Any = None) -> Any:
+        """The best legal action, as the environment's `step` takes it."""
+        action = self._actions[self.q_values(observation, mask).argmax(-1)]
+        return action.copy() if action.ndim else int(action)
+
+    def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
+        """The value of each action, in the environment's reward units. Illegal actions get −inf."""
+        batch, rows = self._read(observation, mask)
+        return _legal(np.asarray(self._q_values(batch)), batch)[rows]
+
+    def uncertainty(
+        self, observation: Any, mask: Any = None, source: Literal["seeds", "dropout"] | None = None
+    ) -> Uncertainty:
+        """The mean and SD of each Q-value: across the study's seeds if it has several, else by dropout."""
+        batch, rows = self._read(observation, mask)
+        source = source or ("seeds" if len(self._all_seeds()) > 1 else "dropout")
+        if source == "seeds" and len(self._all_seeds()) > 1:
+            samples = np.array([_mean_q(network, batch) for network in self._all_seeds()])
+        elif source == "dropout" and self.network.is_noisy:
+            samples = np.asarray(_noisy_q(self.network, batch))
+        else:
             raise InputError(
-                f"expected observations of shape {self.interface.shape}, not {observations.shape}"
+                "uncertainty comes from 'seeds', which needs several, or from a method's 'dropout'"
             )
-        q = np.asarray(_q_values(self.network, observations[None] if single else observations))
-        return q[0] if single else q
+        return Uncertainty(_legal(samples.mean(0), batch)[rows], samples.std(0, ddof=1)[rows])
 
-    def predict(self, observation: ArrayLike) -> Any:
-        return self.q_values(observation).argmax(-1)
+    def _on_cpu(self, weights: Weights) -> QNetwork:
+        return jax.device_put(
+            with_weights(skeleton(self.settings, self.interface), weights), jax.devices("cpu")[0]
+        )
+
+    def _read(self, observation: Any, mask: Any) -> tuple[Observation, int | slice]:
+        """A batch, and which of its rows were asked for."""
+        if self.interface.masked and mask is None:
+            raise InputError("this policy was trained with an action mask; pass the present one as mask=")
+        batch, size = self.interface.read_any(observation, mask)
+        if batch.mask is not None and not batch.mask.any(-1).all():
+            raise InputError("the action mask allows no action")
+        if size is None:
+            return batch, 0
+        padded = 1 << (size - 1).bit_length()  # each size is compiled, so sizes come in powers of two
+        return jax.tree.map(lambda x: np.resize(x, (padded, *x.shape[1:])), batch), slice(size)
 
 
-def weights_of(network: QNetwork) -> dict[str, np.ndarray]:
-    return {_name(path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(network)}
+def _legal(q: np.ndarray, batch: Observation) -> np.ndarray:
+    return q if batch.mask is None else np.where(batch.mask, q, -np.inf)
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+_mean_q = jax.jit(QNetwork.__call__)
 
 
-_q_values = jax.jit(QNetwork.__call__)
+@jax.jit
+def _noisy_q(network: QNetwork, batch: Observation) -> Array:
+    return jax.lax.map(partial(network, batch), jax.random.split(Stream.DROPOUT.key(0), DROPOUT_SAMPLES))

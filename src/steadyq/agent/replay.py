@@ -6,22 +6,22 @@ n-step window at both.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Interface, Observation
 
 NO_STEP, STEP, TERMINAL_STEP = range(3)
 
 
 class Transition(NamedTuple):
-    observation: Array
+    observation: Observation
     action: Array
     reward: Array
-    successor: Array  # the final observation if the episode ends here, never the reset one
+    successor: Observation  # the final observation if the episode ends here, never the reset one
     terminated: Array
     last: Array  # terminated, or cut short by a time limit
 
@@ -29,15 +29,15 @@ class Transition(NamedTuple):
 class Batch(NamedTuple):
     """Windows of up to n steps. The target of each is `reward + discount × value(successor)`."""
 
-    observation: Array
+    observation: Observation
     action: Array
     reward: Array
     discount: Array
-    successor: Array
+    successor: Observation
 
 
 class Slot(NamedTuple):
-    observation: Array
+    observation: Observation
     action: Array
     reward: Array
     kind: Array
@@ -55,7 +55,7 @@ class Replay(NamedTuple):
     @classmethod
     def empty(cls, capacity: int, interface: Interface) -> "Replay":
         slots = Slot(
-            jnp.zeros((capacity, *interface.shape), interface.dtype),
+            jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), interface.blank()),
             jnp.zeros(capacity, jnp.int32),
             jnp.zeros(capacity, jnp.float32),
             jnp.full(capacity, NO_STEP, jnp.int8),
@@ -68,7 +68,7 @@ class Replay(NamedTuple):
 
     def add(self, step: Transition) -> "Replay":
         written = Slot(
-            jnp.stack([step.observation, step.successor]),
+            jax.tree.map(lambda *both: jnp.stack(both), step.observation, step.successor),
             jnp.array([step.action, 0]),
             jnp.array([step.reward, 0]),
             jnp.array([jnp.where(step.terminated, TERMINAL_STEP, STEP), NO_STEP]),
@@ -106,5 +106,7 @@ class Replay(NamedTuple):
         places = ring.at[numbers % self.capacity]
         return places.set(values.astype(ring.dtype), mode="promise_in_bounds", unique_indices=True)
 
-    def _read(self, ring: Array, numbers: Array) -> Array:
-        return ring.at[numbers % self.capacity].get(mode="promise_in_bounds")
+    def _read(self, rings: Any, numbers: Array) -> Any:
+        return jax.tree.map(
+            lambda ring: ring.at[numbers % self.capacity].get(mode="promise_in_bounds"), rings
+        )

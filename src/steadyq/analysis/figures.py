@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from steadyq.analysis.drawing import Picture, draw, line_style
-from steadyq.analysis.scores import split
+from steadyq.analysis.scores import further_measures, split
 from steadyq.analysis.text import printable
 
 if TYPE_CHECKING:
@@ -42,6 +42,12 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
         env: partial(_plot_scores, scores=rows, ceiling=ceilings.get(env))
         for env, rows in split(scores, "env").items()
     }
+    further = {
+        f"{name}: {env}" if table["env"].nunique() > 1 else name: partial(plot_curves, rows=rows, y=name)
+        for name in further_measures(table)
+        for env, rows in split(table.dropna(subset=name), "env").items()
+    }
+    caption = f"What the environment reports in info, and what the methods log. {BANDS}"
     return [
         *curves("returns", "eval_return", f"The return of the greedy policy. {BANDS}"),
         draw(
@@ -52,6 +58,7 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
         ),
         *curves("bias", "bias", f"Above zero, the agent overestimates its values. {BANDS}{diverged}"),
         *curves("loss", "loss", f"The TD loss. {LOG_BANDS}{diverged}"),
+        *([draw("further", caption, further)] if further else []),
     ]
 
 
@@ -66,7 +73,7 @@ def plot_curves(axes: Axes, rows: pd.DataFrame, y: str, x: str = "step") -> None
         style = _style(own)
         axes.fill_between(curve.index, low, high, color=style["color"], alpha=0.13, linewidth=0)
         axes.plot(curve.index, middle, gid=method, marker="o" if len(curve) == 1 else "", **style)
-    axes.set(xlabel=LABELS[x], ylabel=LABELS[y])
+    axes.set(xlabel=LABELS[x], ylabel=LABELS.get(y, ""))
     axes.locator_params(axis="x", nbins=5, integer=True)
     axes.xaxis.set_major_formatter(lambda value, _: _abbreviate(value))
     if y == "bias":

@@ -12,7 +12,7 @@ from steadyq.analysis import text
 from steadyq.analysis.drawing import Picture
 from steadyq.analysis.figures import report_figures
 from steadyq.analysis.questions import QUESTIONS
-from steadyq.analysis.scores import seed_scores, split, tidy
+from steadyq.analysis.scores import further_measures, seed_scores, split, tidy
 from steadyq.analysis.summary import summarise_scores
 from steadyq.settings import Criteria
 
@@ -84,6 +84,7 @@ def _section(env: str, summary: pd.DataFrame, scores: pd.DataFrame, context: Con
     section: dict[str, Any] = {
         "name": env,
         "rows": summary.to_dict("records"),
+        "further": further_measures(summary.dropna(axis="columns", how="all")),
         "settings": settings,
         "differences": {name: values for name, values in settings.items() if len(set(values)) > 1},
         "at_ceiling": {},

@@ -24,6 +24,11 @@ class Margins:
     ratio: float
 
 
+def further_measures(table: pd.DataFrame) -> list[str]:
+    """The figures of the user's environment and of a method's own pieces. They are shown, not judged."""
+    return [name for name in table.columns if name.startswith(("info_", "method_"))]
+
+
 def tidy(metrics: pd.DataFrame) -> pd.DataFrame:
     """Fill in the optional columns, and order the rows by environment, method, seed and step."""
     if missing := [name for name in [*RUN, "step", "eval_return"] if name not in metrics]:
@@ -31,7 +36,7 @@ def tidy(metrics: pd.DataFrame) -> pd.DataFrame:
     if metrics.empty:
         raise ValueError("The metrics hold no evaluations.")
     metrics = metrics.reset_index(drop=True)
-    measures = metrics.reindex(columns=MEASURES).astype(float)
+    measures = metrics.reindex(columns=[*MEASURES, *further_measures(metrics)]).astype(float)
     if not np.isfinite(measures["eval_return"]).all():
         raise ValueError("Every evaluation needs a finite eval_return.")
 
@@ -71,7 +76,7 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
     )
     deepest = table[table["drawdown"] >= runs["drawdown"].transform("quantile", 1 - TAIL)]
     return (
-        scored[LOWER_IS_BETTER]
+        scored[[*LOWER_IS_BETTER, *further_measures(table)]]
         .mean()
         .assign(
             score=scored["eval_return"].mean(),

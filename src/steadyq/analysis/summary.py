@@ -7,7 +7,7 @@ import pandas as pd
 
 from steadyq.analysis import statistics
 from steadyq.analysis.questions import QUESTIONS, answer
-from steadyq.analysis.scores import margins, seed_scores, split, tidy
+from steadyq.analysis.scores import further_measures, margins, seed_scores, split, tidy
 from steadyq.analysis.verdicts import WORSE, YES
 from steadyq.settings import Criteria
 
@@ -39,7 +39,8 @@ def summarise_scores(table: pd.DataFrame, scores: pd.DataFrame, criteria: Criter
         for env, seeds in split(scores, "env").items()
         for row in _environment(evaluations[env], split(seeds, "method"), criteria)
     ]
-    return pd.DataFrame([dict.fromkeys(TEXT_COLUMNS, "") | row for row in rows], columns=COLUMNS)
+    columns = [*COLUMNS, *further_measures(scores)]
+    return pd.DataFrame([dict.fromkeys(TEXT_COLUMNS, "") | row for row in rows], columns=columns)
 
 
 def _environment(
@@ -82,7 +83,8 @@ def _describe(seeds: pd.DataFrame, alpha: float) -> dict[str, Any]:
     for name, statistic in ("mean", statistics.mean), ("iqm", statistics.iqm):
         low, high = statistics.bootstrap_interval(scores, statistic, alpha)
         row |= {name: float(statistic(scores)), f"{name}_low": low, f"{name}_high": high}
-    return row | {name: seeds[name].mean() for name in ("fluctuation", "drawdown", "bias", "abs_error")}
+    averaged = "fluctuation", "drawdown", "bias", "abs_error", *further_measures(seeds)
+    return row | {name: seeds[name].mean() for name in averaged}
 
 
 def _notes(row: dict[str, Any], baseline: dict[str, Any]) -> dict[str, str]:

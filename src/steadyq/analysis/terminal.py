@@ -34,6 +34,9 @@ def _environment(rows: list[dict[Any, Any]]) -> Iterator[RenderableType]:
         numbers = (number(row[name]) for name in STATISTICS)
         statistics.add_row(_text(row["method"]), seeds, estimate(row, "mean"), *numbers)
     yield Padding(statistics, (0, 0, 1, 0), expand=False)
+    for name in baseline:
+        if name.startswith("info_"):
+            yield _text(f"{name}: " + ", ".join(f"{row['method']} {number(row[name])}" for row in rows))
     if not rivals:
         return
 

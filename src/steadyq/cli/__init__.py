@@ -2,13 +2,13 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
 import steadyq
-from steadyq.cli.parsing import Parser
+from steadyq.cli.parsing import Parser, form
 from steadyq.errors import InputError, RunError
 from steadyq.methods import BASES, DEFAULT_METHOD, MODIFIERS
 from steadyq.settings import Criteria, Settings
@@ -35,7 +35,7 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=version("steadyq"))
 
     train = parser.command("train", _train, "train methods on many seeds, and compare them with the first")
-    train.add_argument("env", metavar="ENV", help="an environment id, such as CartPole-v1")
+    train.add_argument("env", metavar="ENV", help="a Gymnasium id such as CartPole-v1, or module:Id")
     names = ", ".join(BASES | MODIFIERS)
     train.add_argument(
         "methods",
@@ -46,6 +46,7 @@ def _parser() -> Parser:
     train.add_argument("--seeds", help=f"{SEEDS} (default: 10)")
     train.add_argument("--seed", type=int, help="a single seed")
     train.add_argument("--out", metavar="DIR", help=OUT)
+    train.add_argument("--init-from", metavar="DIR", help="start from the best policy of this run folder")
     train.add_options("settings (the defaults are those of dqn)", Settings)
     train.add_options("report", Criteria)
 
@@ -54,14 +55,33 @@ def _parser() -> Parser:
     paper.add_argument("--steps", help="steps per seed (default: 50000 on CartPole, 5000 on the grids)")
     paper.add_argument("--out", metavar="DIR", help=OUT)
 
-    report = parser.command("report", lambda **options: steadyq.report(**options), "rebuild a report")
+    report = parser.command("report", _call("report"), "rebuild a report")
     report.add_argument("path", metavar="DIR", help="a run folder")
     report.add_argument("--out", metavar="DIR", help="a new folder for the report (default: the run folder)")
     report.add_options("criteria (the defaults are the study's own)", Criteria)
 
-    for command in train, paper, report:
+    evaluate = parser.command("evaluate", _call("evaluate"), "score a policy, beside a rule of your own")
+    export = parser.command("export", _call("export"), "write a policy as ONNX")
+    for command in evaluate, export:
+        command.add_argument("trained", metavar="DIR", help="a run folder")
+        command.add_argument("method", metavar="METHOD", nargs="?", help="(default: that of the best run)")
+        command.add_argument("--seed", type=int, help="(default: the best)")
+    evaluate.add_argument("--episodes", type=int, help="(default: 100)")
+    evaluate.add_argument("--baseline", metavar="MODULE:FUNCTION", help="a rule to play the same episodes")
+    evaluate.add_argument("--env", metavar="ENV", help="another environment with the same spaces")
+    evaluate.add_argument(
+        "--env-kwargs", help="changes to the environment's arguments", **form(dict[str, Any])
+    )
+    evaluate.add_argument("--video", metavar="FILE", help="record the first episode as a .gif or .mp4")
+    export.add_argument("--out", metavar="FILE", help="(default: policy.onnx)")
+
+    for command in parser.commands.values():
         command.add_argument("--quiet", action="store_true", help="print nothing but errors")
     return parser
+
+
+def _call(name: str) -> Callable[..., object]:
+    return lambda **options: getattr(steadyq, name)(**options)
 
 
 def _train(env: str, **options: Any) -> None:

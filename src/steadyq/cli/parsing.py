@@ -33,9 +33,10 @@ class Parser(argparse.ArgumentParser):
         group = self.add_argument_group(title)
         for name, field in model.model_fields.items():
             default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+            default = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
             shown = "" if default in (None, "", {}) else f" (default: {default})"
             flag = "--" + name.replace("_", "-")
-            group.add_argument(flag, help=f"{field.description}{shown}", **_form(field.annotation))
+            group.add_argument(flag, help=f"{field.description}{shown}", **form(field.annotation))
 
     def parse_command(self, arguments: Sequence[str]) -> tuple[Callable[..., object], dict[str, Any]]:
         name, *rest = arguments or ["--help"]
@@ -51,7 +52,7 @@ class Parser(argparse.ArgumentParser):
         return options.pop("action"), options
 
 
-def _form(annotation: Any) -> dict[str, Any]:
+def form(annotation: Any) -> dict[str, Any]:
     origin = get_origin(annotation)
     if annotation is bool:
         return {"action": argparse.BooleanOptionalAction}

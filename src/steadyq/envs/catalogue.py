@@ -1,28 +1,38 @@
-"""The compiled environments, by id."""
+"""The environments that steadyq compiles, by id. Listing and registering them imports no JAX."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
-from steadyq.envs.base import JaxEnv
-from steadyq.envs.cartpole import CartPole
-from steadyq.envs.gridworld import Gridworld
-from steadyq.errors import InputError, unknown
+import gymnasium as gym
 
-COMPILED: dict[str, Callable[..., JaxEnv]] = {
-    "CartPole-v0": lambda: CartPole(200),
-    "CartPole-v1": lambda: CartPole(500),
-    "steadyq/Gridworld-v0": Gridworld,
+
+class Entry(NamedTuple):
+    summary: str
+    home: str
+    arguments: tuple[Any, ...] = ()
+
+    def maker(self) -> Any:
+        return partial(resolve_name(f"steadyq.envs.{self.home}"), *self.arguments)
+
+
+TWINS = {
+    "CartPole-v0": Entry("Balance a pole for 200 steps", "cartpole:CartPole", (200,)),
+    "CartPole-v1": Entry("Balance a pole for 500 steps", "cartpole:CartPole", (500,)),
+    "Acrobot-v1": Entry("Swing a double pendulum up", "acrobot:Acrobot"),
+    "MountainCar-v0": Entry("Rock a weak car up a hill", "mountain_car:MountainCar"),
+}
+OWN = {
+    "steadyq/Gridworld-v0": Entry("The paper's grid (size, reward_noise)", "gridworld:Gridworld"),
 }
 
 
-def make(env_id: str, env_kwargs: Mapping[str, Any]) -> JaxEnv:
-    if env_id not in COMPILED:
-        raise unknown("environment", env_id, COMPILED)
-    accepted = inspect.signature(COMPILED[env_id]).parameters
-    for name in sorted(env_kwargs.keys() - accepted.keys()):
-        raise unknown(f"argument of {env_id}", name, accepted)
-    try:
-        return COMPILED[env_id](**env_kwargs)
-    except ValueError as error:
-        raise InputError(f"{env_id}: {error}") from None
+def register() -> None:
+    for env_id in OWN:
+        gym.register(env_id, partial(_make_gymnasium, env_id))
+
+
+def _make_gymnasium(env_id: str, **env_kwargs: Any) -> gym.Env:
+    from steadyq.envs.adapters import to_gymnasium
+
+    return to_gymnasium(OWN[env_id].maker()(**env_kwargs))

@@ -1,15 +1,202 @@
-"""What an agent needs to know about an environment's observations and actions."""
+"""From Gymnasium's spaces to arrays, and back.
 
+An `Interface` is all that an agent knows of its environment. It is plain data, so that a stored
+policy takes the environment's own observations without the environment being there.
+"""
+
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from itertools import zip_longest
+from operator import getitem
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from steadyq.errors import InputError
+
+MAX_ACTIONS = 10_000
+MAX_FEATURES = 1_000_000
+
+
+class Observation(NamedTuple):
+    parts: tuple[Any, ...]  # an array for each leaf of the observation space
+    mask: Any = None  # which actions are legal, if the environment says
+
+
+@dataclass(frozen=True)
+class Part:
+    """One leaf of an observation space. Its entries are quantities, or categories counted from `starts`."""
+
+    path: tuple[str | int, ...]  # "observation" or "action", then the keys that lead to it
+    shape: tuple[int, ...]
+    dtype: str
+    counts: tuple[int, ...] = ()  # how many categories each entry has
+    starts: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def features(self) -> int:
+        return sum(self.counts) or math.prod(self.shape)
+
+    def __str__(self) -> str:
+        kind = (
+            f"{'×'.join(map(str, self.counts))} categories from {min(self.starts)}"
+            if self.counts
+            else self.dtype
+        )
+        return f"{self.name} of shape {self.shape} ({kind})"
+
+    def within(self, whole: Any) -> Any:
+        return reduce(getitem, self.path[1:], whole)
+
+    def pick(self, whole: Any) -> np.ndarray:
+        """A copy, since environments reuse their arrays."""
+        try:
+            return np.array(self.within(whole), self.dtype)
+        except (LookupError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"cannot read {self.name} from {whole!r:.200}: {error}") from None
+
+    def check(self, array: np.ndarray, batch: tuple[int, ...]) -> None:
+        if array.shape != batch + self.shape:
+            raise InputError(f"{self.name} has shape {array.shape}, but its space has shape {self.shape}")
+        if self.counts:
+            categories = array.reshape(*batch, len(self.counts)) - self.starts
+            if ((categories < 0) | (categories >= self.counts)).any():
+                raise InputError(f"{self.name} is outside its space: {array}")
+        elif not np.isfinite(array).all():
+            raise InputError(f"{self.name} is not finite: {array}")
 
 
 @dataclass(frozen=True)
 class Interface:
-    shape: tuple[int, ...]
-    dtype: str
-    actions: int
+    """The agent numbers its actions from 0; those of a MultiDiscrete space are its combinations."""
+
+    parts: tuple[Part, ...]
+    action: Part
+    masked: bool = False
 
     @classmethod
-    def of(cls, observation_space: Any, action_space: Any) -> "Interface":
-        return cls(observation_space.shape, observation_space.dtype.name, int(action_space.n))
+    def of(cls, observation_space: gym.Space, action_space: gym.Space, masked: bool = False) -> "Interface":
+        if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
+            name = type(action_space).__name__
+            raise InputError(f"the action space is a {name}, but DQN needs Discrete or MultiDiscrete")
+        interface = cls(
+            tuple(_leaves(observation_space, ("observation",))),
+            next(_leaves(action_space, ("action",))),
+            masked,
+        )
+        if interface.actions > MAX_ACTIONS:
+            raise InputError(
+                f"the action space has {interface.actions:,} actions; the limit is {MAX_ACTIONS:,}"
+            )
+        if not 1 <= interface.features <= MAX_FEATURES:
+            raise InputError(
+                f"observations have {interface.features:,} features; the limit is 1 to {MAX_FEATURES:,}"
+            )
+        return interface
+
+    @property
+    def actions(self) -> int:
+        return math.prod(self.action.counts)
+
+    @property
+    def features(self) -> int:
+        return sum(part.features for part in self.parts)
+
+    def action_table(self) -> np.ndarray:
+        """The environment's own action for each of the agent's."""
+        combinations = np.indices(self.action.counts).reshape(len(self.action.counts), -1).T
+        return (combinations + self.action.starts).reshape(-1, *self.action.shape)
+
+    def action_number(self, own: Any) -> int:
+        self.action.check(choices := np.asarray(own), ())
+        return int(
+            np.ravel_multi_index(tuple(np.int32(choices).ravel() - self.action.starts), self.action.counts)
+        )
+
+    def refuse_misfit(self, other: "Interface") -> None:
+        """A policy trained with this interface needs the same observations, actions and masks."""
+        for own, theirs in zip_longest((self.action, *self.parts), (other.action, *other.parts)):
+            if own != theirs:
+                raise InputError(f"the policy was trained with {own}, but this environment has {theirs}")
+        if self.masked and not other.masked:
+            raise InputError("the policy was trained with an action mask, but this environment has none")
+
+    def blank(self, *batch: int) -> Observation:
+        parts = tuple(np.zeros(batch + part.shape, part.dtype) for part in self.parts)
+        return Observation(parts, np.ones((*batch, self.actions), bool) if self.masked else None)
+
+    def read(self, observation: Any, mask: Any = None, batch: tuple[int, ...] = ()) -> Observation:
+        """A checked copy of what the environment gave."""
+        arrays = tuple(part.pick(observation) for part in self.parts)
+        for part, array in zip(self.parts, arrays, strict=True):
+            part.check(array, batch)
+        return Observation(arrays, self._read_mask(mask, batch))
+
+    def read_any(self, given: Any, mask: Any) -> tuple[Observation, int | None]:
+        """A batch and its size, which is None for a single observation.
+
+        A batch is stacked as Gymnasium's vector environments do it, or is a list of observations.
+        """
+        first = self.parts[0]
+        listed = (
+            len(first.path) > 1
+            and isinstance(given, list | np.ndarray)
+            and len(given)
+            and not np.isscalar(given[0])
+        )
+        if listed:
+            rows = [self.read(observation) for observation in given]
+            parts = tuple(map(np.stack, zip(*(row.parts for row in rows), strict=True)))
+            return Observation(parts, self._read_mask(mask, (len(rows),))), len(rows)
+        shape = first.pick(given).shape
+        if len(shape) > len(first.shape):
+            return self.read(given, mask, shape[:1]), shape[0]
+        parts, legal = self.read(given, mask)
+        return Observation(tuple(x[None] for x in parts), None if legal is None else legal[None]), None
+
+    def _read_mask(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
+        """A flag for each action. MultiDiscrete masks may instead have a flag for each choice."""
+        if mask is None:
+            return None
+        counts = self.action.counts
+        one_per_entry = isinstance(mask, tuple) or (isinstance(mask, list) and not batch)
+        if one_per_entry and len(mask) == len(counts) and np.ndim(mask[0]) > len(batch):
+            mask = np.concatenate(mask, axis=-1)
+        legal = np.array(mask, bool)
+        if len(counts) > 1 and legal.shape == (*batch, sum(counts)):
+            choices = np.indices(counts).reshape(len(counts), -1).T + np.cumsum((0, *counts[:-1]))
+            return np.asarray(legal[..., choices].all(-1))
+        if legal.shape not in ((*batch, self.actions), batch + counts):
+            raise InputError(f"the action mask has shape {legal.shape}, not {(*batch, self.actions)}")
+        return legal.reshape(*batch, self.actions)
+
+
+def _leaves(space: gym.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
+    match space:
+        case spaces.Dict():
+            for key, subspace in space.items():
+                yield from _leaves(subspace, (*path, key))
+        case spaces.Tuple():
+            for index, subspace in enumerate(space):
+                yield from _leaves(subspace, (*path, index))
+        case spaces.Discrete():
+            yield Part(path, (), "int32", (int(space.n),), (int(space.start),))
+        case spaces.MultiDiscrete():
+            counts, starts = (tuple(array.ravel().tolist()) for array in (space.nvec, space.start))
+            yield Part(path, space.shape, "int32", counts, starts)
+        case spaces.Box() | spaces.MultiBinary():
+            dtype = np.dtype(space.dtype)  # narrow types stay narrow, so a pixel takes a byte
+            yield Part(path, space.shape, dtype.name if dtype.itemsize < 4 else "float32")
+        case _:
+            raise InputError(
+                f"{Part(path, (), '').name} is a {type(space).__name__} space, whose size is not fixed; "
+                "use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple"
+            )

@@ -48,3 +48,12 @@ class Folder(MutableMapping[str, bytes]):
 
     def __str__(self) -> str:
         return str(self.path)
+
+
+def new_file(path: str | os.PathLike[str]) -> Path:
+    """A place where a file can be written without replacing one."""
+    target = Path(path).expanduser()
+    if target.exists():
+        raise InputError(f"{target} already exists; choose another name")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return target

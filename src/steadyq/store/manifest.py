@@ -19,11 +19,14 @@ class Arm(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     env: str
+    source: str | None  # how to make the environment; None if it was given as a Python object
+    compiled: bool
     method: str
     seeds: tuple[int, ...]
     settings: Settings
     interface: Interface
     ceiling: float | None
+    init_from: str | None = None
 
 
 def _versions() -> dict[str, str]:

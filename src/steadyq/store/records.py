@@ -4,11 +4,11 @@ import io
 import re
 from collections.abc import Iterable, MutableMapping
 
-import numpy as np
 import pandas as pd
 import safetensors.numpy
 
 from steadyq.errors import InputError
+from steadyq.nn.weights import Weights
 from steadyq.store.manifest import Arm, Manifest
 from steadyq.training.history import History
 
@@ -29,10 +29,10 @@ class Records:
     def open(cls, files: Files) -> "Records":
         return cls(files, Manifest.model_validate_json(_read(files, MANIFEST)))
 
-    def write_weights(self, arm: Arm, seed: int, weights: dict[str, np.ndarray]) -> None:
-        self.files[self._policy_name(arm, seed)] = safetensors.numpy.save(weights)
+    def write_weights(self, arm: Arm, seed: int, weights: Weights) -> None:
+        self.files[self._policy_name(arm, seed)] = safetensors.numpy.save(dict(weights))
 
-    def weights(self, arm: Arm, seed: int) -> dict[str, np.ndarray]:
+    def weights(self, arm: Arm, seed: int) -> Weights:
         return safetensors.numpy.load(_read(self.files, self._policy_name(arm, seed)))
 
     def write_tables(self, histories: Iterable[tuple[Arm, int, History]]) -> None:

@@ -1,5 +1,6 @@
 """Where runs train: side by side on an accelerator, or one after another on each CPU core."""
 
+import pickle
 import queue
 import signal
 from collections.abc import Callable, Generator, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import loky
 from loky.backend import get_context
+from loky.process_executor import TerminatedWorkerError
 
 from steadyq.errors import RunError
 from steadyq.store.manifest import Arm
@@ -22,25 +24,29 @@ Progress = Callable[[int], None]
 Finished = Generator[tuple[Arm, Run], None, None]
 
 
-def device_name() -> str:
-    return jax.devices()[0].device_kind
+def device_name(planned: Sequence[Planned]) -> str:
+    return jax.devices()[0].device_kind if _suits_accelerator(planned) else "cpu"
 
 
 def execute(planned: Sequence[Planned], progress: Progress) -> Finished:
     """Every run, in the order in which they finish."""
-    place = _on_cores if jax.default_backend() == "cpu" else _on_accelerator
-    return place(planned, progress)
+    return (_on_accelerator if _suits_accelerator(planned) else _on_cores)(planned, progress)
+
+
+def _suits_accelerator(planned: Sequence[Planned]) -> bool:
+    """A Gymnasium environment steps in Python, which many cores speed up and a GPU does not."""
+    return all(arm.compiled for arm, _ in planned) and jax.default_backend() != "cpu"
 
 
 def _on_accelerator(planned: Sequence[Planned], progress: Progress) -> Finished:
-    for arm, env in planned:
-        for run in train_seeds(env, arm.settings, arm.seeds, progress):
+    for arm, job in planned:
+        for run in train_seeds(job, arm.seeds, progress):
             yield arm, run
 
 
 def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:
     """loky starts clean processes, so this works after JAX has started and without a `__main__` guard."""
-    runs = [(arm, env, seed) for arm, env in planned for seed in arm.seeds]
+    runs = [(arm, job, seed) for arm, job in planned for seed in arm.seeds]
     steps_taken = get_context().Queue()
     finished: queue.SimpleQueue[Future[list[Run]]] = queue.SimpleQueue()
     pool = loky.ProcessPoolExecutor(
@@ -50,7 +56,7 @@ def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:
         env=WORKER_ENVIRONMENT,
     )
     try:
-        pending = {pool.submit(train_seeds, env, arm.settings, [seed], _tell): arm for arm, env, seed in runs}
+        pending = {pool.submit(train_seeds, job, [seed], _tell): arm for arm, job, seed in runs}
         for future in pending:
             future.add_done_callback(finished.put)
         while pending:
@@ -62,8 +68,11 @@ def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:
                 yield pending.pop(future), future.result()[0]
             while not steps_taken.empty():
                 progress(steps_taken.get())
-    except loky.BrokenProcessPool as error:
+    except TerminatedWorkerError as error:
         raise RunError("a worker process died, perhaps for lack of memory") from error
+    except (loky.BrokenProcessPool, pickle.PicklingError) as error:
+        cause = str(error.__cause__).strip('"\n').splitlines()[-1]
+        raise RunError(f"your code could not be sent to a worker process: {cause}") from error
     finally:
         pool.shutdown(kill_workers=True)
 
@@ -74,6 +83,7 @@ _steps_taken: Any = None  # in a worker, its line to the parent
 def _start_worker(steps_taken: Any) -> None:
     global _steps_taken
     _steps_taken = steps_taken
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing each call to a thread only adds delay
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
 
 

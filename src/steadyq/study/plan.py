@@ -6,48 +6,75 @@ from itertools import islice
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from steadyq.envs import catalogue
-from steadyq.envs.base import JaxEnv
+import numpy as np
+
+from steadyq.agent.policy import Policy
+from steadyq.envs.sources import Source, name_of, open_task
 from steadyq.envs.spaces import Interface
 from steadyq.errors import InputError
 from steadyq.methods import DEFAULT_METHOD, parts, refuse_unused, resolve
+from steadyq.nn.weights import Weights, weights_of
+from steadyq.settings import Settings
 from steadyq.store.manifest import Arm
+from steadyq.training.loop import Job
 
 MAX_SEEDS = 100_000
+ARCHITECTURE = ("hidden", "layer_norm", "normalize")
 Seeds = int | str | Iterable[int]
 
 
 class Planned(NamedTuple):
     arm: Arm
-    env: JaxEnv
+    job: Job
 
 
 def plan(
-    env_id: str,
+    env: Source,
     methods: str | Sequence[str],
     seeds: Seeds,
     explicit: Mapping[str, Any],
     label: str | None = None,
+    init_from: Policy | None = None,
 ) -> list[Planned]:
-    methods = [methods] if isinstance(methods, str) else list(methods) or [DEFAULT_METHOD]
-    settings = {method: resolve(method, explicit) for method in methods}
+    default = DEFAULT_METHOD if init_from is None else init_from.origin.method
+    methods = [methods] if isinstance(methods, str) else list(methods) or [default]
+    inherited = {} if init_from is None else _inherited(init_from)
+    resolved = {method: resolve(method, inherited | dict(explicit)) for method in methods}
     if len({parts(method) for method in methods}) < len(methods):
         raise InputError(f"the same method is named twice in {' '.join(methods)}")
-    refuse_unused(explicit, settings.values())
+    refuse_unused(explicit, resolved.values())
 
     numbers, planned = seed_numbers(seeds), []
-    for method in methods:
-        env = catalogue.make(env_id, settings[method].env_kwargs)
+    task = open_task(env, resolved[methods[0]])  # no method changes the environment
+    for method, settings in resolved.items():
         arm = Arm(
-            env=label or env_id,
+            env=label or name_of(env),
+            source=env if isinstance(env, str) else None,
+            compiled=task.is_compiled,
             method=method,
             seeds=numbers,
-            settings=settings[method],
-            interface=Interface.of(env.observation_space, env.action_space),
-            ceiling=env.ceiling(),
+            settings=settings,
+            interface=task.interface,
+            ceiling=task.ceiling,
+            init_from=None if init_from is None else repr(init_from),
         )
-        planned.append(Planned(arm, env))
+        weights = {} if init_from is None else _first_weights(init_from, settings, task.interface)
+        planned.append(Planned(arm, Job(task, settings, weights)))
     return planned
+
+
+def _inherited(policy: Policy) -> dict[str, Any]:
+    """What gives a policy's weights their meaning. A policy that already plays needs little exploring."""
+    return policy.settings.model_dump(include={*ARCHITECTURE, "gamma"}) | {"epsilon_start": 0.1}
+
+
+def _first_weights(policy: Policy, settings: Settings, interface: Interface) -> Weights:
+    policy.interface.refuse_misfit(interface)
+    for name in ARCHITECTURE:
+        if getattr(settings, name) != (own := getattr(policy.settings, name)):
+            raise InputError(f"{name} cannot change: the policy to start from has {name}={own}")
+    # Dropout layers start afresh, at the new run's rates.
+    return {name: np.asarray(x) for name, x in weights_of(policy.network).items() if ".dropout." not in name}
 
 
 def seed_numbers(seeds: Seeds) -> tuple[int, ...]:

@@ -27,13 +27,11 @@ def report(
 
 def publish(results: Results, criteria: Criteria, folder: Folder | None, quiet: bool) -> pd.DataFrame:
     console = Console(quiet=quiet)
-    if folder is None:  # there is nowhere to put figures, so none are drawn
-        console.print(analysis.closing_table(results.summary))
-        return results.summary
-    rendered = results.render(criteria)
-    folder.update(rendered.files)
-    console.print(analysis.closing_table(rendered.summary))
+    rendered = analysis.Report(results.summary, {}) if folder is None else results.render(criteria)
+    console.print(analysis.closing_table(rendered.summary), *map(Text, results.notes()), sep="\n")
     for table in rendered.tables.values():
         console.print(Text(f"The paper's Table I\n{table.to_string(index=False)}\n"))
-    console.print(Text(f"Report: {folder.path / 'report.html'}"), soft_wrap=True)
+    if folder is not None:
+        folder.update(rendered.files)
+        console.print(Text(f"Report: {folder.path / 'report.html'}"), soft_wrap=True)
     return rendered.summary

@@ -1,15 +1,15 @@
 """A finished study: its tables, its policies and its report."""
 
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from steadyq import analysis
-from steadyq.agent.policy import Policy
-from steadyq.envs.exact import optimal_q
+from steadyq.agent.policy import Origin, Policy, Score
+from steadyq.envs.exact import optimal_values
 from steadyq.envs.gridworld import Gridworld
 from steadyq.errors import InputError, unknown
 from steadyq.methods import parts
@@ -43,12 +43,51 @@ class Results:
         """One row per environment and method, as in summary.csv."""
         return analysis.summarise(self.metrics, self.records.manifest.criteria)
 
-    def policy(self, method: str | None = None, *, seed: int, env: str | None = None) -> Policy:
-        """The final policy of a run. `method` and `env` may be left out where the study has only one."""
-        arm = self._arm(method, env)
-        if seed not in arm.seeds:
-            raise unknown("seed", str(seed), map(str, arm.seeds))
-        return Policy(arm.settings, arm.interface, self.records.weights(arm, seed))
+    def policy(self, method: str | None = None, seed: int | None = None, *, env: str | None = None) -> Policy:
+        """The final policy of a run. If several runs fit, it is the one whose last evaluation is best."""
+        arms = self._arms(method, env)
+        runs = self.metrics[
+            (self.metrics.env == arms[0].env) & self.metrics.method.isin([a.method for a in arms])
+        ]
+        if seed is not None and seed not in runs.seed.to_numpy():
+            raise unknown("seed", str(seed), map(str, runs.seed.unique()))
+        by_run = runs.groupby(["method", "seed"])
+        sound = by_run.last().assign(steadiness=by_run.eval_return.mean()).query("not diverged")
+        ranked = sound.sort_values(["eval_return", "steadiness"], ascending=False, kind="stable").index
+        candidates = [(name, number) for name, number in ranked if seed in (None, number)]
+        if not candidates:
+            raise InputError("there is no policy to use: training diverged")
+        method, seed = candidates[0]
+
+        arm = next(arm for arm in arms if arm.method == method)
+        fresh = self.episodes.query(
+            "kind == 'test' and env == @arm.env and method == @method and seed == @seed"
+        )["return"]
+        score = Score(float(fresh.mean()), float(fresh.std() / np.sqrt(len(fresh))), len(fresh))
+        origin, weights = (
+            Origin(arm.env, arm.source, arm.method, int(seed)),
+            partial(self.records.weights, arm),
+        )
+        all_seeds = [number for name, number in sound.index if name == method]
+        return Policy(
+            arm.settings, arm.interface, weights(seed), origin, score, lambda: list(map(weights, all_seeds))
+        )
+
+    def notes(self) -> list[str]:
+        """What evaluation cost where steps are dear, and where it had to cut episodes."""
+        notes = []
+        for env, arm in {arm.env: arm for arm in self.records.manifest.arms}.items():
+            runs = self.metrics[self.metrics.env == env].groupby(["method", "seed"])
+            if not arm.compiled:
+                notes.append(
+                    f"On {env}, evaluation took {runs.eval_steps.sum().mean():,.0f} steps a run, beside "
+                    f"{arm.settings.steps:,} of training. To spend fewer, raise eval_every, "
+                    "lower eval_episodes or turn bias off."
+                )
+            limit = arm.settings.eval_max_steps
+            if cut := len(self.episodes.query("env == @env and kind == 'eval' and length == @limit")):
+                notes.append(f"On {env}, {cut:,} evaluation episodes were cut at eval_max_steps={limit:,}.")
+        return notes
 
     def render(self, criteria: Criteria) -> analysis.Report:
         manifest = self.records.manifest
@@ -56,6 +95,7 @@ class Results:
             settings={(arm.env, arm.method): arm.settings.model_dump() for arm in manifest.arms},
             ceilings={arm.env: arm.ceiling for arm in manifest.arms if arm.ceiling is not None},
             versions=manifest.versions | {"device": manifest.device},
+            notes=self.notes(),
         )
         if manifest.layout == "paper":
             values = _grid_values(manifest.arms[-1].settings.gamma)
@@ -64,18 +104,25 @@ class Results:
             )
         return analysis.render_report(self.metrics, criteria, context)
 
-    def _arm(self, method: str | None, env: str | None) -> Arm:
-        arms = self.records.manifest.arms
-        on_env = [arm for arm in arms if env in (None, arm.env)]
-        if not on_env:
-            raise unknown("environment", str(env), (arm.env for arm in arms))
-        chosen = [arm for arm in on_env if method is None or parts(method) == parts(arm.method)]
-        if not chosen:
-            raise unknown("method", str(method), (arm.method for arm in on_env))
-        for name in "method", "env":
-            if len(choices := dict.fromkeys(getattr(arm, name) for arm in chosen)) > 1:
-                raise InputError(f"say which {name}: {', '.join(choices)}")
-        return chosen[0]
+    def _arms(self, method: str | None, env: str | None) -> list[Arm]:
+        envs = list(dict.fromkeys(arm.env for arm in self.records.manifest.arms))
+        if env is None and len(envs) > 1:
+            raise InputError(f"say which env: {', '.join(envs)}")
+        if env not in (None, *envs):
+            raise unknown("environment", str(env), envs)
+        arms = [arm for arm in self.records.manifest.arms if env in (None, arm.env)]
+        if chosen := [arm for arm in arms if method is None or parts(method) == parts(arm.method)]:
+            return chosen
+        raise unknown("method", str(method), (arm.method for arm in arms))
+
+
+Trained = str | os.PathLike[str] | Results | Policy
+
+
+def policy_of(trained: Trained, method: str | None = None, seed: int | None = None) -> Policy:
+    if isinstance(trained, Policy):
+        return trained
+    return (trained if isinstance(trained, Results) else load(trained)).policy(method, seed)
 
 
 def load(path: str | os.PathLike[str]) -> Results:
@@ -86,6 +133,6 @@ def load(path: str | os.PathLike[str]) -> Results:
 def _grid_values(gamma: float) -> np.ndarray:
     """V* of the paper's grid as it is drawn: the top row first, and nothing in the goal."""
     grid = Gridworld()
-    q = optimal_q(grid.model(), gamma)
-    assert q is not None
-    return np.append(np.nan, q.max(-1)[1:]).reshape(grid.size, grid.size)[::-1]
+    values = optimal_values(grid.model(), gamma)
+    assert values is not None
+    return np.append(np.nan, values[1:]).reshape(grid.size, grid.size)[::-1]

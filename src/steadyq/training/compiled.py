@@ -9,15 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from steadyq.agent.actions import best_value, greedy
 from steadyq.agent.agent import Agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.base import JaxEnv
-from steadyq.envs.exact import optimal_q
-from steadyq.envs.spaces import Interface
+from steadyq.envs.sources import Task
+from steadyq.envs.spaces import Interface, Observation
 from steadyq.nn.network import QNetwork
 from steadyq.nn.random import Stream
+from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
-from steadyq.training.evaluation import Evaluation, Rollouts, earned_values, horizon, measure
+from steadyq.training.evaluation import Evaluation, Rollouts, horizon, measure
 
 CHUNK = 1_000  # the most steps per call; progress and interrupts come between calls
 
@@ -31,16 +33,17 @@ class State(NamedTuple):
 class CompiledDriver:
     """Trains a group of seeds in lockstep. Every array that it returns has the seeds on its first axis."""
 
-    def __init__(self, env: JaxEnv, settings: Settings, seeds: Sequence[int]):
-        self.env, self.settings = env, settings
-        self.state = _start(env, settings, np.array(seeds, np.uint32))
-        model = env.model()
-        q = None if model is None else optimal_q(model, settings.gamma)
-        self.optimal_values = None if q is None else jnp.float32(q.max(-1))
+    evaluations = 50
+
+    def __init__(self, task: Task, settings: Settings, seeds: Sequence[int], weights: Weights):
+        self.env, self.evaluation_env = jax.device_put((task.training, task.evaluation))
+        self.settings = settings
+        self.optimal_values = jax.device_put(task.optimal_values(settings))
+        self.state = _start(self.env, settings, task.interface, np.array(seeds, np.uint32), weights)
 
     @property
-    def agents(self) -> Agent:
-        return self.state.agent
+    def networks(self) -> QNetwork:
+        return self.state.agent.learner.online
 
     def advance(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Train from step `start` to `stop`. Returns each step's reward, and whether it ended an episode."""
@@ -48,9 +51,13 @@ class CompiledDriver:
         rewards, last = np.asarray(log)[:, : stop - start].transpose(2, 0, 1)
         return rewards, last.astype(bool)
 
-    def evaluate(self, step: int) -> Evaluation:
-        overtime = horizon(self.settings.gamma) if self.optimal_values is None else 0
-        return _evaluate(self.env, self.settings, self.agents, step, self.optimal_values, overtime)
+    def evaluate(self, step: int, bias: bool = True) -> Evaluation:
+        settings, optimal = self.settings, self.optimal_values
+        overtime = horizon(settings.gamma) if settings.bias and optimal is None else 0
+        return _evaluate(self.evaluation_env, settings, self.state.agent, step, optimal, overtime)
+
+    def close(self) -> None:
+        pass
 
 
 def over_seeds(function: Callable[[Any], Any], group: Any) -> Any:
@@ -60,12 +67,24 @@ def over_seeds(function: Callable[[Any], Any], group: Any) -> Any:
     return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], group)))
 
 
-@jax.jit
-def _start(env: JaxEnv, settings: Settings, seeds: Array) -> State:
-    interface = Interface.of(env.observation_space, env.action_space)
+def look(env: JaxEnv, interface: Interface, state: Any) -> Observation:
+    whole, mask = env.observe(state), env.action_mask(state)
+    parts = tuple(jnp.asarray(part.within(whole), part.dtype).reshape(part.shape) for part in interface.parts)
+    return Observation(parts, None if mask is None else jnp.asarray(mask, bool).reshape(interface.actions))
 
+
+def move(
+    env: JaxEnv, interface: Interface, state: Any, action: Array, key: Array
+) -> tuple[Any, Array, Array]:
+    state, reward, terminated = env.step(state, jnp.int32(interface.action_table())[action], key)
+    return state, jnp.float32(reward), jnp.bool_(terminated)
+
+
+@partial(jax.jit, static_argnames="interface")
+def _start(env: JaxEnv, settings: Settings, interface: Interface, seeds: Array, weights: Weights) -> State:
     def start(seed: Array) -> State:
-        return State(Agent.start(settings, interface, seed), env.reset(Stream.RESET.key(seed)), jnp.int32(0))
+        agent = Agent.start(settings, interface, seed, weights)
+        return State(agent, env.reset(Stream.RESET.key(seed)), jnp.int32(0))
 
     return over_seeds(start, seeds)
 
@@ -76,11 +95,16 @@ def _advance(
 ) -> tuple[State, Array]:
     def one_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (agent, env_state, episode_step), log = carry
-        observation = env.observe(env_state)
+        interface = agent.learner.online.interface
+        observation = look(env, interface, env_state)
         action = agent.act(settings, observation, step)
-        env_state, reward, terminated = env.step(env_state, action, Stream.DYNAMICS.key(agent.seed, step))
-        last = terminated | (episode_step + 1 >= env.max_episode_steps)
-        transition = Transition(observation, action, reward, env.observe(env_state), terminated, last)
+        env_state, reward, terminated = move(
+            env, interface, env_state, action, Stream.DYNAMICS.key(agent.seed, step)
+        )
+        last = terminated | (episode_step + 1 == (env.max_episode_steps or -1))
+        transition = Transition(
+            observation, action, reward, look(env, interface, env_state), terminated, last
+        )
         agent = agent.observe(settings, transition, step + 1)
 
         fresh = env.reset(Stream.RESET.key(agent.seed, step + 1))
@@ -98,38 +122,53 @@ def _evaluate(
 ) -> Evaluation:
     def evaluate(agent: Agent) -> Evaluation:
         play_key, agent_key = jax.random.split(Stream.EVALUATION.key(agent.seed, step))
-        network = agent.learner.online
-        rollouts, truth = _play(env, network, settings.eval_episodes, overtime, optimal_values, play_key)
-        if optimal_values is None:
-            truth = earned_values(rollouts, settings.gamma)
-        return Evaluation.of(rollouts, measure(rollouts, truth) | agent.metrics(settings, agent_key))
+        rollouts, optimal = _play(env, agent.learner.online, settings, overtime, optimal_values, play_key)
+        return Evaluation(
+            returns=rollouts.reward.sum(0, where=rollouts.scored),
+            lengths=rollouts.scored.sum(0),
+            steps=rollouts.played.sum(),
+            metrics=measure(settings, rollouts, optimal) | agent.metrics(settings, agent_key),
+        )
 
     return over_seeds(evaluate, agents)
 
 
 def _play(
-    env: JaxEnv, network: QNetwork, episodes: int, overtime: int, optimal_values: Array | None, key: Array
-) -> tuple[Rollouts, Array]:
+    env: JaxEnv,
+    network: QNetwork,
+    settings: Settings,
+    overtime: int,
+    optimal_values: Array | None,
+    key: Array,
+) -> tuple[Rollouts, Array | None]:
     """Greedy episodes side by side, `overtime` steps past the limit, and V* of their states if known."""
-    length = env.max_episode_steps + overtime
+    episodes, limit = settings.eval_episodes, env.max_episode_steps or settings.eval_max_steps
     reset_key, step_key = jax.random.split(key)
 
     def unfinished(carry: tuple[Array, Any, Array, Array]) -> Array:
         time, _, playing, _ = carry
-        return (time < length) & playing.any()
+        return (time < limit + overtime) & playing.any()
 
     def one_step(carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
         time, states, playing, log = carry
-        q = network(jax.vmap(env.observe)(states))
+        seen = jax.vmap(partial(look, env, network.interface))(states)
+        q = network(seen)
         optimal = jnp.zeros(episodes) if optimal_values is None else optimal_values[states]
         keys = jax.random.split(jax.random.fold_in(step_key, time), episodes)
-        states, reward, terminated = jax.vmap(env.step)(states, q.argmax(-1), keys)
-        log = log.at[time].set(jnp.array([q.max(-1), reward, playing, optimal], log.dtype))
+        states, reward, terminated = jax.vmap(partial(move, env, network.interface))(
+            states, greedy(q, seen.mask), keys
+        )
+        log = log.at[time].set(jnp.array([best_value(q, seen.mask), reward, playing, optimal], log.dtype))
         return time + 1, states, playing & ~terminated, log
 
     states = jax.vmap(env.reset)(jax.random.split(reset_key, episodes))
-    first = jnp.int32(0), states, jnp.ones(episodes, bool), jnp.zeros((length, 4, episodes), jnp.float32)
+    first = (
+        jnp.int32(0),
+        states,
+        jnp.ones(episodes, bool),
+        jnp.zeros((limit + overtime, 4, episodes), jnp.float32),
+    )
     _, _, playing, log = jax.lax.while_loop(unfinished, one_step, first)
     value, reward, played, optimal = log.swapaxes(0, 1)
-    scored = (played > 0) & (jnp.arange(length) < env.max_episode_steps)[:, None]
-    return Rollouts(value, reward, played > 0, scored, ~playing), optimal
+    scored = (played > 0) & (jnp.arange(len(log)) < limit)[:, None]
+    return Rollouts(value, reward, played > 0, scored, ~playing), None if optimal_values is None else optimal

@@ -1,11 +1,13 @@
 """From greedy episodes to returns, Q and bias."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from steadyq.settings import Settings
 
 NEGLIGIBLE = 1e-3  # a return is complete once the discount on what follows is below this
 MAX_HORIZON = 10_000
@@ -14,11 +16,11 @@ MAX_HORIZON = 10_000
 class Rollouts(NamedTuple):
     """Greedy play, in arrays of shape (time, episodes). Play may go on past the time limit."""
 
-    value: Array  # max Q
-    reward: Array
-    played: Array
-    scored: Array  # played within the time limit
-    terminated: Array  # of shape (episodes,)
+    value: Any  # max Q
+    reward: Any
+    played: Any
+    scored: Any  # played within the time limit
+    terminated: Any  # of shape (episodes,)
 
 
 def horizon(gamma: float) -> int:
@@ -45,8 +47,10 @@ def earned_values(rollouts: Rollouts, gamma: float) -> Array:
     return jnp.where(complete[:, None], earned, jnp.nan)
 
 
-def measure(rollouts: Rollouts, truth: Array) -> dict[str, Array]:
-    """Q and its error along the scored part of the episodes. `truth` is NaN where it is unknown."""
+def measure(settings: Settings, rollouts: Rollouts, optimal: Array | None) -> dict[str, Array]:
+    """Q along the scored part of the episodes, and its error: against V* if that is given."""
+    truth = earned_values(rollouts, settings.gamma) if optimal is None else optimal
+    truth = jnp.where(settings.bias, truth, jnp.nan)
     error = rollouts.value - truth
     known = rollouts.scored & ~jnp.isnan(truth)
     return {
@@ -59,10 +63,7 @@ def measure(rollouts: Rollouts, truth: Array) -> dict[str, Array]:
 
 
 class Evaluation(NamedTuple):
-    returns: Array
-    lengths: Array
-    metrics: dict[str, Array]
-
-    @classmethod
-    def of(cls, rollouts: Rollouts, metrics: dict[str, Array]) -> "Evaluation":
-        return cls(rollouts.reward.sum(0, where=rollouts.scored), rollouts.scored.sum(0), metrics)
+    returns: Any
+    lengths: Any
+    steps: Any  # all that were taken, overtime included
+    metrics: dict[str, Any]

@@ -49,10 +49,17 @@ class History:
                 **measured,
                 "eval_return_sd": returns.std(ddof=1) if len(returns) > 1 else math.nan,
                 "eval_episodes": len(returns),
+                "eval_steps": int(evaluation.steps),
                 "diverged": not math.isfinite(measured["loss"] + measured["q_mean"]),
             }
         )
-        self.episodes += (
-            Episode("eval", step, total, length)
-            for total, length in zip(returns.tolist(), evaluation.lengths.tolist(), strict=True)
-        )
+        self._add_episodes("eval", evaluation)
+
+    def add_test(self, evaluation: Evaluation) -> None:
+        """Further episodes of the final policy, which nothing else rests on."""
+        self.metrics[-1]["eval_steps"] += int(evaluation.steps)
+        self._add_episodes("test", evaluation)
+
+    def _add_episodes(self, kind: str, evaluation: Evaluation) -> None:
+        played = zip(evaluation.returns.tolist(), evaluation.lengths.tolist(), strict=True)
+        self.episodes += (Episode(kind, self._open.step, total, length) for total, length in played)

@@ -1,45 +1,58 @@
 """Train a group of seeds from start to finish, in chunks."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
-from steadyq.agent.policy import weights_of
-from steadyq.envs.base import JaxEnv
+from steadyq.envs.sources import Task
+from steadyq.nn.weights import Weights, weights_of
 from steadyq.settings import Settings
 from steadyq.training.compiled import CHUNK, CompiledDriver
 from steadyq.training.history import History
+from steadyq.training.host import HostDriver
+
+
+class Job(NamedTuple):
+    task: Task
+    settings: Settings
+    first_weights: Weights  # to start from, in place of random ones; usually empty
 
 
 class Run(NamedTuple):
     seed: int
     history: History
-    weights: dict[str, np.ndarray]
+    weights: Weights
 
 
-def train_seeds(
-    env: JaxEnv, settings: Settings, seeds: Sequence[int], progress: Callable[[int], None]
-) -> list[Run]:
+def train_seeds(job: Job, seeds: Sequence[int], progress: Callable[[int], None]) -> list[Run]:
     """`progress` hears of the steps taken since it was last called, summed over the seeds."""
-    driver = CompiledDriver(env, settings, seeds)
+    task, settings, first_weights = job
     histories = [History() for _ in seeds]
-    step = 0
-    for evaluation_step in settings.evaluation_steps():
-        while step < evaluation_step:
-            stop = min(step + CHUNK, evaluation_step)
-            for history, rewards, last in zip(histories, *driver.advance(step, stop), strict=True):
-                history.add_steps(rewards, last)
-            progress((stop - step) * len(seeds))
-            step = stop
-        evaluations = jax.device_get(driver.evaluate(step))
-        for index, history in enumerate(histories):
-            history.add_evaluation(_of_seed(evaluations, index))
+    driver = (CompiledDriver if task.is_compiled else HostDriver)(task, settings, seeds, first_weights)
+    with closing(driver):
+        step = 0
+        for evaluation_step in settings.evaluation_steps(driver.evaluations):
+            while step < evaluation_step:
+                stop = min(step + CHUNK, evaluation_step)
+                for history, rewards, last in zip(histories, *driver.advance(step, stop), strict=True):
+                    history.add_steps(rewards, last)
+                progress((stop - step) * len(seeds))
+                step = stop
+            for history, evaluation in zip(histories, _by_seed(driver.evaluate(step)), strict=True):
+                history.add_evaluation(evaluation)
 
-    weights = weights_of(driver.agents.learner.online)
-    return [Run(seed, histories[index], _of_seed(weights, index)) for index, seed in enumerate(seeds)]
+        # The last evaluation picks the best seed, so the score to quote needs episodes of its own.
+        for history, evaluation in zip(
+            histories, _by_seed(driver.evaluate(step + 1, bias=False)), strict=True
+        ):
+            history.add_test(evaluation)
+        return list(map(Run, seeds, histories, _by_seed(weights_of(driver.networks))))
 
 
-def _of_seed(group: Any, index: int) -> Any:
-    return jax.tree.map(lambda array: array[index, ...], group)
+def _by_seed(group: Any) -> list[Any]:
+    arrays, layout = jax.tree.flatten(jax.device_get(group))
+    return [
+        jax.tree.unflatten(layout, [array[index, ...] for array in arrays]) for index in range(len(arrays[0]))
+    ]

@@ -1,39 +1,44 @@
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 from steadyq.envs.cartpole import CartPole
 from steadyq.envs.gridworld import Gridworld
+from steadyq.envs.sources import Task
 from steadyq.methods import resolve
 from steadyq.training import compiled
-from steadyq.training.compiled import CompiledDriver
-from steadyq.training.loop import train_seeds
+from steadyq.training.loop import Job, train_seeds
 
-from probes import Treadmill, metrics, run, small
+from probes import Treadmill, agent_of, driver_for, metrics, run, small
 
 QUICK = {"steps": 2_000, "gamma": 0.9, "learning_rate": 0.01, "target_rate": 0.2, "eval_every": 2_000}
+on_both_drivers = pytest.mark.parametrize("backend", ["auto", "gymnasium"])
 
 
+@on_both_drivers
 @pytest.mark.parametrize(("env", "value"), [(Treadmill(5), 10), (Treadmill(5, length=1), 1)])
-def test_a_time_limit_is_not_terminal(env, value):
-    final = metrics(env, small(**QUICK)).iloc[-1]
+def test_a_time_limit_is_not_terminal(env, value, backend):
+    final = metrics(env, small(**QUICK, env_backend=backend)).iloc[-1]
     assert final.q_mean == pytest.approx(value, abs=0.05)
     assert final.bias == pytest.approx(0, abs=0.05)
 
 
-def test_successors_are_final_observations_and_never_reset_ones():
-    driver = CompiledDriver(Treadmill(3, shows_time=True), small(buffer_size=10), [0])
+@on_both_drivers
+def test_successors_are_final_observations_and_never_reset_ones(backend):
+    driver = driver_for(Treadmill(3, shows_time=True), small(buffer_size=10, env_backend=backend))
     driver.advance(0, 100)
-    replay = jax.tree.map(lambda x: x[0], driver.agents.replay)
+    replay = agent_of(driver).replay
     batch = replay.windows(np.arange(replay.oldest_step, replay.next_step), 1, 0.9)
-    np.testing.assert_array_equal(batch.successor, batch.observation + 1)
-    assert set(batch.successor.ravel().tolist()) == {1, 2, 3}
+    (before,), (after,) = batch.observation.parts, batch.successor.parts
+    np.testing.assert_array_equal(after, before + 1)
+    assert set(after.ravel().tolist()) == {1, 2, 3}
+    assert replay.next_step == 100
     np.testing.assert_allclose(batch.discount, 0.9)
 
 
-def test_episode_statistics_across_chunks():
-    history = run(Treadmill(5, length=3), small(eval_every=100)).history
+@on_both_drivers
+def test_episode_statistics_across_chunks(backend):
+    history = run(Treadmill(5, length=3), small(eval_every=100, env_backend=backend)).history
     episodes = pd.DataFrame(history.episodes)
     assert set(episodes.total) == set(episodes.length) == {3}
     assert episodes[episodes.kind == "train"].step.tolist() == list(range(3, 301, 3))
@@ -42,23 +47,54 @@ def test_episode_statistics_across_chunks():
     ]
 
 
-def test_periods_count_environment_steps():
-    settings = small(steps=505, train_every=7, target_every=100, target_rate=1, learning_starts=20)
-    driver, syncs = CompiledDriver(CartPole(200), settings, [0]), []
+@on_both_drivers
+def test_periods_count_environment_steps(backend):
+    periods = {"train_every": 7, "target_every": 100, "target_rate": 1, "learning_starts": 20}
+    driver, syncs = driver_for("CartPole-v1", small(steps=505, env_backend=backend, **periods)), []
     for step in range(505):
-        before = np.array(driver.agents.learner.target.layers[0].bias)
+        before = np.array(agent_of(driver).learner.target.layers[0].bias)
         driver.advance(step, step + 1)
-        online, target = (network.layers[0].bias for network in driver.agents.learner[:2])
+        online, target = (np.array(network.layers[0].bias) for network in agent_of(driver).learner[:2])
         if (before != target).any():
             syncs.append(step + 1)
             np.testing.assert_array_equal(online, target)
     assert syncs == [105, 203, 301, 406, 504]
-    assert driver.agents.learner.optimizer.updates[0] == len(range(21, 506, 7))
+    assert agent_of(driver).learner.optimizer.updates == len(range(21, 506, 7))
+
+
+def test_both_drivers_learn_the_same_weights_where_the_environment_has_no_chance():
+    compiled_weights, host_weights = (
+        run(Gridworld(3), small("steady+gaussian", env_backend=backend)).weights
+        for backend in ("auto", "gymnasium")
+    )
+    for name, expected in compiled_weights.items():
+        np.testing.assert_allclose(host_weights[name], expected, atol=1e-3)
+
+
+@on_both_drivers
+def test_an_endless_episode_is_cut_and_still_gives_bias(backend):
+    final = metrics(Treadmill(None), small(**QUICK, eval_max_steps=50, env_backend=backend)).iloc[-1]
+    assert final.eval_return == 50
+    assert final.bias == pytest.approx(0, abs=0.05)
+
+
+@on_both_drivers
+def test_bias_turned_off_costs_no_steps_beyond_the_limit(backend):
+    first = metrics(Treadmill(5), small(bias=False, env_backend=backend)).iloc[0]
+    assert np.isnan(first.bias)
+    assert first.eval_steps == 2 * 5
+
+
+@on_both_drivers
+def test_held_out_conditions_are_used_for_evaluation_alone(backend):
+    settings = small(env_kwargs={"length": 3}, eval_env_kwargs={"length": 7}, env_backend=backend)
+    final = metrics(lambda length: Treadmill(10, length), settings).iloc[-1]
+    assert (final.train_return, final.eval_return) == (3, 7)
 
 
 def test_seeds_in_a_group_differ_in_everything_and_match_their_lone_runs():
     env, settings = CartPole(200), small("gaussian", steps=60)
-    runs = train_seeds(env, settings, range(8), lambda steps: None)
+    runs = train_seeds(Job(Task.compiled(env), settings, {}), range(8), lambda steps: None)
     assert len({run.weights["layers.0.stored"].tobytes() for run in runs}) == 8
     assert len({tuple(run.history.episodes) for run in runs}) == 8
     for name, alone in run(env, settings, seed=5).weights.items():
@@ -97,4 +133,4 @@ def test_dqn_finds_the_optimal_values_of_the_grid():
 def test_variational_dropout_learns_its_rates_and_cartpole():
     table = metrics(CartPole(200), resolve("variational", {"steps": 15_000}))
     assert table.eval_return.tail(10).mean() > 150
-    assert abs(table.rate_1.iloc[-1] - 0.1) > 0.005
+    assert abs(table.method_rate_1.iloc[-1] - 0.1) > 0.005

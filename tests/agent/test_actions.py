@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadyq.agent.exploration import epsilon, epsilon_greedy
+from steadyq.agent.actions import epsilon, epsilon_greedy
 from steadyq.methods import resolve
 from steadyq.nn.random import Stream
 
@@ -15,7 +15,11 @@ def test_epsilon_falls_in_a_straight_line(step, expected):
     assert epsilon(resolve("dqn", {}), jnp.int32(step)) == pytest.approx(expected, rel=1e-5)
 
 
-def test_actions_have_the_epsilon_greedy_frequencies():
+@pytest.mark.parametrize(
+    ("mask", "frequencies"),
+    [(None, [0.05, 0.85, 0.05, 0.05]), (jnp.array([1, 0, 0, 1], bool), [0.1, 0, 0, 0.9])],
+)
+def test_actions_have_the_epsilon_greedy_frequencies(mask, frequencies):
     keys = jax.random.split(Stream.EXPLORATION.key(0), 40_000)
-    actions = jax.vmap(lambda key: epsilon_greedy(jnp.array([0.0, 5.0, -1.0, 2.0]), 0.2, key))(keys)
-    np.testing.assert_allclose(np.bincount(actions) / len(keys), [0.05, 0.85, 0.05, 0.05], atol=0.005)
+    actions = jax.vmap(lambda key: epsilon_greedy(jnp.array([0, 1e6, -1, 2]), mask, 0.2, key))(keys)
+    np.testing.assert_allclose(np.bincount(actions) / len(keys), frequencies, rtol=0.08)

@@ -1,0 +1,33 @@
+"""Choosing among the legal actions."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steadyq.settings import Settings
+
+
+def legal_only(q: Array, mask: Array | None) -> Array:
+    return q if mask is None else jnp.where(mask, q, -jnp.inf)
+
+
+def greedy(q: Array, mask: Array | None) -> Array:
+    return legal_only(q, mask).argmax(-1)
+
+
+def best_value(q: Array, mask: Array | None) -> Array:
+    """The highest Q of a legal action. Where none is legal, nothing more can be earned."""
+    return q.max(-1) if mask is None else jnp.where(mask.any(-1), legal_only(q, mask).max(-1), 0)
+
+
+def epsilon(settings: Settings, step: Array) -> Array:
+    """A straight line from step 0 that then stays flat. Until learning starts, ε keeps its first value."""
+    progress = jnp.minimum(step / jnp.maximum(settings.exploration_fraction * settings.steps, 1), 1)
+    progress = jnp.where(step < settings.learning_starts, 0, progress)
+    return settings.epsilon_start + progress * (settings.epsilon_end - settings.epsilon_start)
+
+
+def epsilon_greedy(q: Array, mask: Array | None, epsilon: Array, key: Array) -> Array:
+    coin_key, action_key = jax.random.split(key)
+    explore = jax.random.uniform(coin_key) < epsilon
+    return greedy(jnp.where(explore, jax.random.uniform(action_key, q.shape), q), mask)

@@ -1,0 +1,61 @@
+"""The transition tables that Gymnasium's toy-text environments, and those like them, publish as `P`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+from steadyq.envs.exact import Model
+from steadyq.envs.host import HostEnv, layers
+
+HARMLESS_WRAPPERS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+)
+STEPS_TO_VERIFY = 2_000
+
+
+def published_model(host: HostEnv) -> Model | None:
+    """The table, if it is the whole truth: nothing hidden or wrapped, and no surprise in random play."""
+    core: Any = host.env.unwrapped
+    both_spaces = host.env.observation_space, host.env.action_space
+    if not (
+        hasattr(core, "P")
+        and all(isinstance(space, gym.spaces.Discrete) and space.start == 0 for space in both_spaces)
+        and all(type(wrapper) in HARMLESS_WRAPPERS for wrapper in layers(host.env))
+        and not getattr(core, "fickle_passenger", False)  # Taxi's one rule outside its table
+        and (hasattr(core, "action_mask") or not host.interface.masked)
+    ):
+        return None
+    try:
+        model = _read(core, host.interface.features, host.interface.actions, host.interface.masked)
+    except (LookupError, TypeError, ValueError):  # this `P` is something else
+        return None
+    return model if _explains_random_play(model, host) else None
+
+
+def _read(core: Any, states: int, actions: int, masked: bool) -> Model:
+    outcomes = {(state, action): core.P[state][action] for state, action in np.ndindex(states, actions)}
+    table = np.zeros((states, actions, max(map(len, outcomes.values())), 4))
+    for place, rows in outcomes.items():
+        table[place][: len(rows)] = rows
+    probability, successor, reward, terminated = np.moveaxis(table, -1, 0)
+    legal = np.array([core.action_mask(state) for state in range(states)], bool) if masked else None
+    return Model(probability, successor.astype(int), reward, terminated.astype(bool), legal)
+
+
+def _explains_random_play(model: Model, host: HostEnv) -> bool:
+    for before, action, step in host.random_play(STEPS_TO_VERIFY):
+        place = before.parts[0].item(), action
+        possible = (
+            (model.probability[place] > 0)
+            & (model.successor[place] == step.observation.parts[0])
+            & np.isclose(model.reward[place], step.reward)
+            & (model.terminated[place] == step.terminated)
+        )
+        if not possible.any():
+            return False
+    return True

@@ -1,0 +1,29 @@
+"""Users' own code, named as `module:name`."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from steadyq.errors import InputError, describe, unknown
+
+
+def import_from_user(module: str) -> ModuleType:
+    """Like `python -m`, this looks in the current folder too. Workers inherit the path."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return import_module(module.removesuffix(".py").replace("/", "."))
+    except Exception as error:
+        raise InputError(f"cannot import {module!r}: {describe(error)}") from error
+
+
+def find(reference: str) -> Any:
+    module_name, _, name = reference.rpartition(":")
+    if not module_name:
+        raise InputError(f"{reference!r} must have the form module:name")
+    module = import_from_user(module_name)
+    if not hasattr(module, name):
+        raise unknown(f"name in {module_name}", name, dir(module))
+    return getattr(module, name)

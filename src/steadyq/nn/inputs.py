@@ -1,0 +1,70 @@
+"""From observations to a network's inputs, and the running scales that make units irrelevant."""
+
+from itertools import groupby
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from steadyq.envs.spaces import Interface, Observation, Part
+
+CLIP = 5  # in SDs: a feature that has hardly varied so far must not swamp the rest when it does
+
+
+class Scales(eqx.Module):
+    """The mean and variance of each quantity seen so far, and the mean size of the rewards other than 0."""
+
+    steps: Array
+    mean: Array
+    variance: Array
+    rewards: Array
+    reward_size: Array
+
+    @classmethod
+    def start(cls, interface: Interface) -> "Scales":
+        zeros = jnp.zeros((1, sum(part.features for part in interface.parts if not part.counts)), jnp.float32)
+        return cls(jnp.float32(0), zeros, zeros, jnp.float32(0), jnp.float32(1))
+
+    def after(self, interface: Interface, observation: Observation, reward: Array) -> "Scales":
+        seen = _quantities(interface, jax.tree.map(lambda x: x[None], observation))
+        steps, rewards = self.steps + 1, self.rewards + (reward != 0)
+        mean = self.mean + (seen - self.mean) / steps
+        variance = self.variance + ((seen - self.mean) * (seen - mean) - self.variance) / steps
+        size = self.reward_size * (1 - 1 / rewards) + jnp.abs(reward) / rewards
+        return Scales(steps, mean, variance, rewards, jnp.where(reward != 0, size, self.reward_size))
+
+    def standardise(self, x: Array) -> Array:
+        return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + 1e-30), -CLIP, CLIP)
+
+
+def inputs(interface: Interface, observations: Observation, scales: Scales | None) -> Array:
+    """Of shape (batch, features): the quantities, then the categories in one-hot form."""
+    x = _quantities(interface, observations)
+    blocks = [x if scales is None else scales.standardise(x)] if x.shape[1] else []
+    for part, array in zip(interface.parts, observations.parts, strict=True):
+        blocks += _one_hots(part, array)
+    return jnp.concatenate(blocks, axis=1)
+
+
+def _quantities(interface: Interface, observations: Observation) -> Array:
+    batch = observations.parts[0].shape[0]
+    flat = [
+        array.reshape(batch, part.features).astype(jnp.float32)
+        for part, array in zip(interface.parts, observations.parts, strict=True)
+        if not part.counts
+    ]
+    return jnp.concatenate(flat, axis=1) if flat else jnp.zeros((batch, 0), jnp.float32)
+
+
+def _one_hots(part: Part, array: Array) -> list[Array]:
+    """A block for each run of entries that have the same categories, as a board's cells do."""
+    blocks, first = [], 0
+    for (start, count), run in groupby(zip(part.starts, part.counts, strict=True)):
+        stop = first + len(list(run))
+        entries = jax.lax.slice_in_dim(array.reshape(array.shape[0], len(part.counts)), first, stop, axis=1)
+        hot = entries[..., None] == np.arange(start, start + count, dtype=np.int32)[None, None]
+        blocks.append(hot.reshape(array.shape[0], (stop - first) * count).astype(jnp.float32))
+        first = stop
+    return blocks

@@ -1,0 +1,23 @@
+"""A network's arrays by name, as they are stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from steadyq.nn.network import QNetwork
+
+Weights = Mapping[str, Any]
+
+
+def weights_of(network: QNetwork) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(network)}
+
+
+def with_weights(network: QNetwork, weights: Weights) -> QNetwork:
+    """The network with those of its arrays replaced that `weights` names."""
+    return jax.tree.map_with_path(lambda path, own: weights.get(_name(path), own), network)
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -1,0 +1,137 @@
+"""A JAX function as an ONNX graph.
+
+The graph is translated from the function's own trace, so no network is written a second time.
+The batch size stays symbolic.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import onnx
+from jax.extend.core import Literal
+from onnx import helper, numpy_helper
+
+from steadyq.errors import InputError
+
+OPSET, IR_VERSION = 18, 8
+SAME_NAME = "abs add and cos div erf exp log max min mul neg not or sin sqrt sub tanh"
+SAME_MEANING = {name: name.capitalize() for name in SAME_NAME.split()} | {
+    "copy": "Identity",
+    "eq": "Equal",
+    "ge": "GreaterOrEqual",
+    "gt": "Greater",
+    "le": "LessOrEqual",
+    "logistic": "Sigmoid",
+    "lt": "Less",
+    "rem": "Mod",
+    "stop_gradient": "Identity",
+}
+REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin"}
+
+
+def to_onnx(function: Callable[..., Any], inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> bytes:
+    """`inputs` has an example of each argument, without its batch axis. `outputs` names the results."""
+    (batch,) = jax.export.symbolic_shape("batch")
+    traced = jax.make_jaxpr(function)(
+        *(jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in inputs.values())
+    )
+    graph = _Graph(next(iter(inputs)))
+    for result, name in zip(graph.call(traced, list(inputs)), outputs, strict=True):
+        graph.nodes.append(helper.make_node("Identity", [result], [name]))
+
+    def declare(names: Any, arrays: Any) -> list[onnx.ValueInfoProto]:
+        return [
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(x.dtype), ["batch", *x.shape[1:]]
+            )
+            for name, x in zip(names, arrays, strict=True)
+        ]
+
+    ends = declare(inputs, traced.in_avals), declare(outputs, traced.out_avals)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", *ends, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="steadyq",
+    )
+    onnx.checker.check_model(model, full_check=True)
+    return model.SerializeToString()
+
+
+class _Graph:
+    def __init__(self, first_input: str):
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self.batch = self.node("Shape", first_input, end=1)
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def constant(self, value: Any, dtype: Any = None) -> str:
+        self.constants.append(
+            numpy_helper.from_array(np.asarray(value, dtype), f"constant_{len(self.constants)}")
+        )
+        return self.constants[-1].name
+
+    def sizes(self, shape: Sequence[Any]) -> str:
+        each = [self.batch if jax.export.is_symbolic_dim(n) else self.constant([n], np.int64) for n in shape]
+        return self.node("Concat", *each, axis=0) if each else self.constant([], np.int64)
+
+    def call(self, traced: Any, arguments: Sequence[str]) -> list[str]:
+        program = traced.jaxpr
+        names = dict(zip(program.constvars, map(self.constant, traced.consts), strict=True))
+        names |= zip(program.invars, arguments, strict=True)
+
+        def read(x: Any) -> str:
+            return names[x] if not isinstance(x, Literal) else self.constant(x.val, x.aval.dtype)  # type: ignore[attr-defined]
+
+        for equation in program.eqns:
+            inputs = [read(x) for x in equation.invars]
+            inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
+            is_call = equation.primitive.name in ("jit", "custom_jvp_call", "custom_vjp_call")
+            results = self.call(inner, inputs) if is_call else [self.translate(equation, *inputs)]
+            names |= zip(equation.outvars, results, strict=True)
+        return [read(x) for x in program.outvars]
+
+    def translate(self, equation: Any, *x: str) -> str:
+        options, result, node = equation.params, equation.outvars[0].aval, self.node
+        to = helper.np_dtype_to_tensor_dtype(result.dtype)
+        match equation.primitive.name:
+            case name if name in SAME_MEANING:
+                return node(SAME_MEANING[name], *x)
+            case name if name in REDUCTIONS:
+                return node(REDUCTIONS[name], *x, self.sizes(options["axes"]), keepdims=0)
+            case "rsqrt":
+                return node("Reciprocal", node("Sqrt", *x))
+            case "square" | "integer_pow":
+                return node("Pow", *x, self.constant(options.get("y", 2), result.dtype))
+            case "convert_element_type":
+                return node("Cast", *x, to=to)
+            case "argmax":
+                return node("Cast", node("ArgMax", *x, axis=options["axes"][0], keepdims=0), to=to)
+            case "select_n":
+                return node("Where", x[0], x[2], x[1])
+            case "reshape" | "squeeze":
+                return node("Reshape", x[0], self.sizes(result.shape), allowzero=1)
+            case "broadcast_in_dim":
+                kept = dict(zip(options["broadcast_dimensions"], equation.invars[0].aval.shape, strict=True))
+                aligned = node(
+                    "Reshape", x[0], self.sizes([kept.get(axis, 1) for axis in range(result.ndim)])
+                )
+                return node("Expand", aligned, self.sizes(result.shape))
+            case "transpose":
+                return node("Transpose", *x, perm=options["permutation"])
+            case "concatenate":
+                return node("Concat", *x, axis=options["dimension"])
+            case "slice" if not any(stride > 1 for stride in options["strides"] or ()):
+                return node(
+                    "Slice", *x, self.sizes(options["start_indices"]), self.sizes(options["limit_indices"])
+                )
+            case "dot_general" if options["dimension_numbers"] == (((result.ndim - 1,), (0,)), ((), ())):
+                return node("MatMul", *x)
+            case name:
+                raise InputError(f"the network uses JAX's {name!r}, which cannot be exported to ONNX")

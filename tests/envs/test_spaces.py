@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from steadyq import InputError
+from steadyq.envs.spaces import Interface
+from steadyq.nn.inputs import Scales, inputs
+
+ACTIONS = spaces.Discrete(2)
+sizes = st.integers(1, 3)
+categories = st.one_of(
+    st.builds(spaces.Discrete, sizes, start=st.integers(-2, 2)),
+    st.lists(sizes, min_size=1, max_size=4).map(spaces.MultiDiscrete),
+)
+quantities = st.one_of(
+    st.builds(spaces.MultiBinary, sizes),
+    st.builds(
+        lambda shape, dtype: spaces.Box(0, 9, tuple(shape), dtype),
+        st.lists(sizes, max_size=2),
+        st.sampled_from([np.float64, np.float32, np.uint8, np.int64]),
+    ),
+)
+
+
+def nested(leaves):
+    def containers(inner):
+        named = st.dictionaries(st.sampled_from("abc"), inner, min_size=1).map(spaces.Dict)
+        return named | st.lists(inner, min_size=1, max_size=2).map(spaces.Tuple)
+
+    return st.recursive(leaves, containers, max_leaves=3)
+
+
+@given(nested(categories), nested(quantities))
+def test_network_inputs_equal_gymnasiums_flattening(categorical, quantitative):
+    space = spaces.Tuple([quantitative, categorical], seed=0)
+    interface, samples = Interface.of(space, ACTIONS), [space.sample(), space.sample()]
+    batch, size = interface.read_any(samples, None)
+    assert size == 2
+    np.testing.assert_allclose(
+        inputs(interface, batch, None), [spaces.flatten(space, x) for x in samples], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "named"),
+    [
+        (spaces.Dict(note=spaces.Text(5)), ACTIONS, "observation.note is a Text"),
+        (spaces.Sequence(ACTIONS), ACTIONS, "Sequence"),
+        (ACTIONS, spaces.MultiBinary(3), "MultiBinary"),
+        (ACTIONS, spaces.MultiDiscrete([10] * 30), "the limit is 10,000"),
+        (spaces.Discrete(10**9), ACTIONS, "features"),
+    ],
+)
+def test_other_spaces_are_refused_by_name(observations, actions, named):
+    with pytest.raises(InputError, match=named):
+        Interface.of(observations, actions)
+
+
+def test_every_form_of_a_multidiscrete_mask_means_the_same():
+    interface = Interface.of(ACTIONS, spaces.MultiDiscrete([2, 3], start=[0, -1]), masked=True)
+    first, second = np.int8([0, 1]), np.int8([1, 0, 1])
+    joint = np.outer(first, second)
+    for mask in (first, second), [first, second], [*first, *second], joint, joint.ravel():
+        assert interface.action_table()[interface.read(0, mask).mask].tolist() == [[1, -1], [1, 1]]
+
+
+def test_every_form_of_a_batch_of_tuples_means_the_same():
+    interface = Interface.of(spaces.Tuple([spaces.Discrete(9)] * 2), ACTIONS)
+    for batch in [(1, 2), (3, 4)], np.array([(1, 2), (3, 4)]), (np.array([1, 3]), np.array([2, 4])):
+        assert np.array(interface.read_any(batch, None)[0].parts).tolist() == [[1, 3], [2, 4]]
+    assert interface.read_any([1, 2], None)[1] is None
+
+
+@pytest.mark.parametrize(
+    ("observation", "cause"), [([0, np.nan], "not finite"), ([0], "shape"), ("x", "cannot read")]
+)
+def test_a_bad_observation_names_its_fault(observation, cause):
+    with pytest.raises(InputError, match=cause):
+        Interface.of(spaces.Box(0, 1, (2,)), ACTIONS).read(observation)
+
+
+def test_running_scales_equal_numpys():
+    interface, rng = Interface.of(spaces.Box(-np.inf, np.inf, (2,)), ACTIONS), np.random.default_rng(0)
+    seen, rewards = rng.normal([1e4, 0], [10, 1e-4], (50, 2)), rng.choice([0, 0, -300, 100], 50)
+    scales = Scales.start(interface)
+    for observation, reward in zip(seen, rewards, strict=True):
+        scales = scales.after(interface, interface.read(observation), np.float32(reward))
+    np.testing.assert_allclose(
+        scales.standardise(np.float32(seen)), (seen - seen.mean(0)) / seen.std(0), atol=2e-3
+    )
+    assert scales.reward_size == pytest.approx(abs(rewards[rewards != 0]).mean())

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 PEERS = $(patsubst benchmarks/peers/%.txt,.peers/%/installed,$(wildcard benchmarks/peers/*.txt))
 
-.PHONY: paper test lint bench
+.PHONY: paper test test-gymnax lint peers bench
 
 paper: .venv/installed
 	$(BIN)/steadyq paper
@@ -10,18 +10,29 @@ paper: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile
 
+test-gymnax: .venv-gymnax/installed
+	.venv-gymnax/bin/pytest tests/envs/test_gymnax.py
+
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-bench: .venv/installed $(PEERS)
+peers: $(PEERS)
+
+bench: .venv/installed peers
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/step_cost.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# gymnax holds JAX and Gymnasium back, and the other tests should meet their current releases.
+.venv-gymnax/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-gymnax
+	.venv-gymnax/bin/pip install --quiet --editable ".[gymnax]" hypothesis pytest
 	touch $@
 
 # The peers need older libraries than steadyq does, and than each other.

@@ -1,15 +1,14 @@
 """steadyq beside its peers on the same work: CartPole, 10 seeds, 2 cores, float32. Run by `make bench`."""
 
-import argparse
 import time
 from itertools import pairwise
 from statistics import median
 
 import numpy as np
 
-from timing import CORES, command_cost, updates_per_second
+from timing import CORES, command_cost, run_parts, updates_per_second
 
-STEPS = 20_000
+STEPS, REPEATS = 20_000, 3
 CONTENDERS = {
     "steadyq": lambda: updates_per_second("steadyq_dqn", STEPS),
     "steadyq, gaussian": lambda: updates_per_second("steadyq_dqn", STEPS, "--method", "gaussian"),
@@ -38,9 +37,9 @@ def peak_flops():
     return 2 * len(matrix) ** 3 / min(times)
 
 
-def peers(repeats):
+def peers():
     peak = peak_flops()
-    rounds = [{name: measure() for name, measure in CONTENDERS.items()} for _ in range(repeats)]
+    rounds = [{name: measure() for name, measure in CONTENDERS.items()} for _ in range(REPEATS)]
     ours = median(rates["steadyq"] for rates in rounds)
     print(f"{len(CORES)} cores, with a matrix-product peak of {peak / 1e9:.0f} GFLOP/s\n")
     print("| | Updates a second | Range | steadyq's lead | Share of the peak |\n|---|---|---|---|---|")
@@ -51,7 +50,7 @@ def peers(repeats):
         print(f"| {name} | {rate:,.0f} | {spread} | {ours / rate:.2f}× | {share:.0%} |")
 
 
-def commands(repeats):
+def commands():
     print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
     short = "train CartPole-v1 dqn --steps 5000"
     for arguments in "--help", f"{short} --seeds 10", f"{short} --seeds 100", "paper":
@@ -59,10 +58,4 @@ def commands(repeats):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peers, commands)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--repeats", type=int, default=3)
-    request = parser.parse_args()
-    for name in request.only:
-        parts[name](request.repeats)
+    run_parts(__doc__, peers, commands)

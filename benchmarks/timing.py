@@ -1,5 +1,6 @@
 """Ways to time a contender or a command. Linux only, since processes are pinned to cores."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -15,27 +16,34 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 os.sched_setaffinity(0, CORES)
 
 
-def updates_per_second(script, steps, *options, seeds=10, pinned=False):
+def run_peer(script, steps, *options, seeds, pinned=False):
     """Run a script of peers/ as one process, or as one on each core with the seeds shared out."""
-    python = sys.executable if script == "steadyq_dqn" else ROOT / ".peers" / script / "bin/python"
+    library = script.split("_")[0]
+    python = sys.executable if library == "steadyq" else ROOT / ".peers" / library / "bin/python"
     command = [python, ROOT / f"benchmarks/peers/{script}.py", "--steps", str(steps), *options, "--seeds"]
-    places = [[core] for core in CORES[:seeds]] if pinned else [CORES]
+    places = [[core] for core in CORES[: len(seeds)]] if pinned else [CORES]
     processes = [
         subprocess.Popen(
-            [
-                "taskset",
-                "-c",
-                ",".join(map(str, cores)),
-                *command,
-                *map(str, range(first, seeds, len(places))),
-            ],
+            ["taskset", "-c", ",".join(map(str, cores)), *command, *map(str, seeds[first :: len(places)])],
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONWARNINGS": "ignore"},
         )
         for first, cores in enumerate(places)
     ]
-    reports = [json.loads(process.communicate()[0]) for process in processes]
+    return [json.loads(process.communicate()[0].splitlines()[-1]) for process in processes]
+
+
+def updates_per_second(script, steps, *options, seeds=10, pinned=False):
+    reports = run_peer(script, steps, *options, seeds=range(seeds), pinned=pinned)
     return sum(report["updates"] / report["seconds"] for report in reports)
+
+
+def run_parts(description, *parts):
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=by_name, default=by_name)
+    for name in parser.parse_args().only:
+        by_name[name]()
 
 
 def command_cost(arguments):

@@ -1,0 +1,32 @@
+"""The manual's examples, run as a reader would run them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def run_blocks(page, folder):
+    """Every `sh` and `python` block of a page, in order, beside a copy of the examples."""
+    shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    outputs = []
+    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M):
+        command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        outputs.append(done.stdout)
+    return outputs
+
+
+def test_the_tutorial_ends_with_a_policy_that_beats_the_present_rule(tmp_path):
+    training, comparison, *_ = run_blocks("docs/tutorial.md", tmp_path)
+    assert "info_lost_sales_sum" in training
+    assert "info_lost_sales_sum" in (tmp_path / "shop/report.html").read_text()
+    assert "evaluation took" in training
+    lower_end = re.search(r"policy − baseline\s+\S+\s+\[(\S+),", comparison)[1]
+    assert float(lower_end) > 0

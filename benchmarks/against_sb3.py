@@ -50,17 +50,21 @@ def solved_seed():
     results = steadyq.train("CartPole-v1", seeds=seeds, eval_every=50_000, eval_episodes=100, quiet=True)
     ours = results.metrics.eval_return.to_numpy(), cpu_seconds() - start
     reports = run_peer("sb3_zoo", 50_000, seeds=seeds, pinned=True)
-    theirs = np.concatenate([each["scores"] for each in reports]), sum(each["cpu_seconds"] for each in reports)
+    theirs = (
+        np.concatenate([each["scores"] for each in reports]),
+        sum(each["cpu_seconds"] for each in reports),
+    )
 
     policy, observation = results.policy(), np.zeros(4, np.float32)
     predicting = min(timeit.repeat(lambda: policy.predict(observation), number=1_000)) / 1_000
-    print("\n| | Solved | Mean (SD) | CPU seconds per solved seed | `predict`, µs |\n|---|---|---|---|---|")
+    print("\n| | Solved | Mean (SD) | CPU s per solved seed | `predict`, µs |\n|---|---|---|---|---|")
     for name, (scores, seconds), predict in (
         ("steady", ours, predicting),
         ("Stable-Baselines3", theirs, min(each["predict_seconds"] for each in reports)),
     ):
         solved, spread = (scores >= 475).sum(), f"{scores.mean():.0f} ({scores.std(ddof=1):.0f})"
-        print(f"| {name} | {solved} of {len(scores)} | {spread} | {seconds / solved:.1f} | {predict * 1e6:.0f} |")
+        cost = seconds / solved
+        print(f"| {name} | {solved} of {len(scores)} | {spread} | {cost:.1f} | {predict * 1e6:.0f} |")
 
 
 if __name__ == "__main__":

@@ -24,12 +24,16 @@ def share_of_optimal_value(policy, table):
     model, states = table.model(), np.arange(len(table.start_probability))
     actions = policy.predict(states, model.legal)
     only_its_actions = Model(*(array[states, actions][:, None] for array in model[:4]))
-    own, best = (table.start_probability @ optimal_values(m, policy.settings.gamma) for m in (only_its_actions, model))
+    own, best = (
+        table.start_probability @ optimal_values(m, policy.settings.gamma) for m in (only_its_actions, model)
+    )
     return own / best
 
 
 def scores(env, method, seeds, steps):
-    results = steadyq.train(env, method, seeds=seeds, steps=steps, eval_every=steps, eval_episodes=100, bias=False, quiet=True)
+    results = steadyq.train(
+        env, method, seeds=seeds, steps=steps, eval_every=steps, eval_episodes=100, bias=False, quiet=True
+    )
     task = open_task(env, Settings())
     if task.model is None:
         return results.metrics.eval_return.to_numpy()
@@ -49,4 +53,7 @@ if __name__ == "__main__":
         seeds = range(request.first_seed, request.first_seed + (request.seeds or count))
         final = scores(env, request.method, seeds, steps)
         solved = f"{(final >= solved_at).sum()} of {len(final)}"
-        print(f"| {env} | {steps:,} | {solved_at} | {solved} | {final.mean():.4g} | {final.min():.4g} |", flush=True)
+        print(
+            f"| {env} | {steps:,} | {solved_at} | {solved} | {final.mean():.4g} | {final.min():.4g} |",
+            flush=True,
+        )

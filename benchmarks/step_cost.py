@@ -1,45 +1,83 @@
-"""What one step costs on one core: against the replay's size, the update period and evaluation."""
+"""What one step costs on one core: by method, by replay size and update period, and in evaluation."""
 
 import os
-import time
+import timeit
 
+import jax
+import jax.numpy as jnp
+
+from steadyq.agent.priorities import Priorities
 from steadyq.envs.sources import open_task
-from steadyq.methods import resolve
+from steadyq.methods import MODIFIERS, resolve
+from steadyq.nn.random import Stream
 from steadyq.study.placement import WORKER_ENVIRONMENT
 from steadyq.training.compiled import CompiledDriver
+
+from timing import run_parts
 
 os.environ |= WORKER_ENVIRONMENT
 
 
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
+def passes(settings):
+    """The matrix products of an update, in forward passes. A backward pass is two."""
+    fitting = 3 * (2 if settings.dropout in ("fast", "variational-b") else 1)  # a product for the variances
+    target = settings.snapshots * settings.members + (settings.target_rule == "double")
+    bounds = 2 * settings.tightening_steps if settings.tightening else 0
+    return (fitting + target + bounds) * (2 if settings.count_bonus else 1)
 
 
 def driver_for(method, **changes):
     settings = resolve(method, changes)
-    return CompiledDriver(open_task("CartPole-v1", settings), settings, [0], {})
+    driver = CompiledDriver(open_task("CartPole-v1", settings), settings, [0], {})
+    driver.advance(0, 1_000)
+    return driver
 
 
 def microseconds_per_step(method="dqn", **changes):
-    driver = driver_for(method, **{"steps": 10**6} | changes)
-    chunks = [seconds(driver.advance, step, step + 1_000) for step in range(0, 10_000, 1_000)]
-    return 1e3 * min(chunks[2:])
+    driver = driver_for(method, steps=10**6, **changes)
+    chunks = iter(range(1_000, 10**6, 500))
+    return 2e3 * min(timeit.repeat(lambda: driver.advance(step := next(chunks), step + 500), number=1))
 
 
-def evaluation_share():
-    """Of a default run on CartPole-v1, compilation aside."""
+def methods():
+    plain = microseconds_per_step()
+    print(f"`dqn` takes {plain:.0f} µs a step.\n\n| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
+    for method in *MODIFIERS, "steady":
+        time, arithmetic = microseconds_per_step(method) / plain, passes(resolve(method, {})) / 4
+        print(f"| `{method}` | {time:.2f}× | {arithmetic:.2f}× | {time / arithmetic:.2f} |", flush=True)
+
+
+def sizes():
+    for changes in {"buffer_size": 10**3}, {"buffer_size": 10**6}, {"train_every": 16}:
+        print(f"{changes}: {microseconds_per_step(**changes):.0f} µs a step")
+
+
+def priorities():
+    """Drawing a batch from a full tree and revising its priorities, without the learner."""
+    settings = resolve("prioritized", {})
+
+    def draw_and_revise(step, tree):
+        key = Stream.REPLAY.key(0, step)
+        slots, weights = tree.draw(settings, step, key)
+        return tree.revise(settings, slots, weights * jax.random.normal(key, slots.shape))
+
+    many = jax.jit(lambda tree: jax.lax.fori_loop(0, 10_000, draw_and_revise, tree))
+    for capacity in 10**4, 10**6:
+        tree = Priorities.start(capacity).revise(settings, jnp.arange(capacity), jnp.ones(capacity))
+        seconds = min(timeit.repeat(lambda tree=tree: jax.block_until_ready(many(tree)), number=1, repeat=3))
+        print(f"Prioritized sampling at capacity {capacity:,}: {100 * seconds:.1f} µs a batch")
+
+
+def evaluation():
+    """Its share of a default run on CartPole-v1, compilation aside."""
     driver = driver_for("steady")
-    driver.advance(0, 1_000), driver.evaluate(1_000)
+    driver.evaluate(1_000)
     training = evaluating = 0.0
     for step in range(2_000, 50_001, 1_000):
-        training += seconds(driver.advance, step - 1_000, step)
-        evaluating += seconds(lambda step: driver.evaluate(step).returns.block_until_ready(), step)
-    return evaluating / (training + evaluating)
+        training += timeit.timeit(lambda step=step: driver.advance(step - 1_000, step), number=1)
+        evaluating += timeit.timeit(lambda step=step: jax.block_until_ready(driver.evaluate(step)), number=1)
+    print(f"Evaluation takes {evaluating / (training + evaluating):.1%} of a default run")
 
 
 if __name__ == "__main__":
-    for changes in {"buffer_size": 10**3}, {"buffer_size": 10**6}, {"train_every": 16}:
-        print(f"{changes}: {microseconds_per_step(**changes):.0f} µs a step")
-    print(f"Evaluation takes {evaluation_share():.1%} of a default run")
+    run_parts(__doc__, methods, sizes, priorities, evaluation)

@@ -17,7 +17,7 @@ def visited(policy, steps=2_000):
 
 
 def unfamiliar(count=2_000):
-    """Positions and angles within an episode's limits, at speeds that no episode lasts long enough to reach."""
+    """Positions and angles within an episode's limits, at speeds beyond those of any episode."""
     rng = np.random.default_rng(0)
     return rng.uniform([0, 4, 0, 4], [2.4, 6, 0.2, 6], (count, 4)) * rng.choice([-1, 1], (count, 4))
 
@@ -27,7 +27,9 @@ if __name__ == "__main__":
     results = steadyq.train("CartPole-v1", "steady+gaussian", seeds=seeds, steps=20_000, quiet=True)
     policies = [results.policy(seed=seed) for seed in seeds]
     states = [(visited(policy), unfamiliar()) for policy in policies]
-    print("| Source | Median SD, visited | Median SD, unfamiliar | Chance that the unfamiliar state has more |")
+    print(
+        "| Source | Median SD, visited | Median SD, unfamiliar | Chance that the unfamiliar state has more |"
+    )
     print("|---|---|---|---|")
     for source in "seeds", "dropout":
         sds = [

@@ -38,7 +38,11 @@ class Inventory(gym.Env):
         return self.observe(), profit, False, False, {"lost_sales": demand - sold}
 
     def observe(self):
-        return {"stock": np.float32([self.stock]), "arriving": np.float32([self.arriving]), "weekday": self.weekday}
+        return {
+            "stock": np.float32([self.stock]),
+            "arriving": np.float32([self.arriving]),
+            "weekday": self.weekday,
+        }
 
 
 def present_rule(observation):

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 
 
-def layers_of(network):
-    return [(np.float64(layer.weight), np.float64(layer.bias)) for layer in network.layers]
+def layers_of(body):
+    return [(np.float64(layer.weight), np.float64(layer.bias)) for layer in body.layers]
 
 
 def forward(layers, x, noises=None):
@@ -20,7 +20,7 @@ def forward(layers, x, noises=None):
 
 def loss_and_gradient(online, target, batch, huber=False, noises=None):
     """Also returns the gradient with respect to each layer's noise."""
-    observation, action, reward, discount, successor = map(np.asarray, jax.tree.leaves(batch))
+    observation, action, reward, discount, successor = map(np.asarray, jax.tree.leaves(batch[:5]))
     wanted = reward + discount * forward(target, successor)[0].max(1)
     q, inputs = forward(online, observation, noises)
     rows = np.arange(len(q))

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from steadyq.cli import main
+from steadyq.envs.catalogue import OWN, TWINS
+from steadyq.methods import BASES, MODIFIERS
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,14 @@ from steadyq.cli import main
         ("train CartPole-v1 --env-kwargs wind=3", "wind"),
         ("train FrozenLake-v1 --info-keys porb", "the nearest is 'prob'"),
         ("train FrozenLake-v1 --eval-env-kwargs map_name=8x8", "change the spaces"),
+        ("train CartPole-v1 steady+dqn", "two bases"),
+        ("train CartPole-v1 sarsa", "continuous"),
+        ("train FrozenLake-v1 sarsa+double", "'sarsa' has neither"),
+        ("train FrozenLake-v1 sarsa --batch-size 8", "no effect"),
+        ("train CartPole-v1 thompson --dropout-rate 0 --input-dropout-rate 0", "needs dropout"),
+        ("train CartPole-v1 tightening --gamma 0", "gamma above 0"),
+        ("train CartPole-v1 --dropout gausian", "the nearest is 'gaussian'"),
+        ("train CartPole-v1 math:sqrt", "is not a steadyq.Dropout"),
         ("paper --steps 10", "nothing would be learned"),
         ("report nowhere", "no study.json"),
     ],
@@ -51,6 +61,12 @@ def test_results_are_never_overwritten(tmp_path, capsys):
     assert main(["train", "CartPole-v1", "--out", str(tmp_path)]) == 2
     assert "already holds files" in capsys.readouterr().err
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("metrics.csv", "mine")]
+
+
+def test_list_gives_a_line_for_each_method_and_environment(capsys):
+    assert main(["list"]) == 0
+    listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
+    assert listed == [*BASES, *MODIFIERS, *TWINS, *OWN]
 
 
 def test_help_does_not_import_jax():

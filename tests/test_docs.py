@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from steadyq.methods import BASES, MODIFIERS
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -17,7 +19,9 @@ def run_blocks(page, folder):
     outputs = []
     for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", (ROOT / page).read_text(), re.S | re.M):
         command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
-        done = subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         outputs.append(done.stdout)
     return outputs
@@ -30,3 +34,13 @@ def test_the_tutorial_ends_with_a_policy_that_beats_the_present_rule(tmp_path):
     assert "evaluation took" in training
     lower_end = re.search(r"policy − baseline\s+\S+\s+\[(\S+),", comparison)[1]
     assert float(lower_end) > 0
+
+
+def test_a_jax_environment_of_ones_own(tmp_path):
+    (output,) = run_blocks("docs/environments.md", tmp_path)
+    assert output.startswith("Homing")
+
+
+def test_the_methods_page_covers_every_method():
+    page = (ROOT / "docs/methods.md").read_text()
+    assert [name for name in BASES | MODIFIERS if f"`{name}`" not in page] == []

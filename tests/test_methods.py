@@ -9,6 +9,11 @@ def test_order_and_an_implied_base_change_nothing():
     assert resolve("gaussian", {}) == resolve("dqn+gaussian", {}) == resolve("gaussian+dqn", {})
 
 
+def test_thompson_sampling_takes_any_kind_of_dropout():
+    assert resolve("thompson", {}).dropout == "standard"
+    assert resolve("thompson+concrete", {}).dropout == resolve("concrete+thompson", {}).dropout == "concrete"
+
+
 def test_explicit_settings_win():
     assert resolve("gaussian", {"dropout": "standard"}).dropout == "standard"
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on CartPole with RL Zoo's tuned settings: each seed's final score, and `predict`'s time."""
+"""Stable-Baselines3 on CartPole with RL Zoo's tuned settings: final scores, and `predict`'s time."""
 
 import json
 import time

@@ -8,7 +8,11 @@ from steadyq.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from steadyq.agent.policy import Policy
+    from steadyq.agent.targets import TargetRule
     from steadyq.envs.base import JaxEnv
+    from steadyq.methods import Method
+    from steadyq.nn.dropout import Dropout
+    from steadyq.nn.layers import Dense, Network
     from steadyq.study.evaluating import evaluate
     from steadyq.study.exporting import export
     from steadyq.study.paper import paper
@@ -17,11 +21,16 @@ if TYPE_CHECKING:
     from steadyq.study.running import train
 
 __all__ = [
+    "Dense",
+    "Dropout",
     "InputError",
     "JaxEnv",
+    "Method",
+    "Network",
     "Policy",
     "Results",
     "RunError",
+    "TargetRule",
     "evaluate",
     "export",
     "load",
@@ -32,7 +41,12 @@ __all__ = [
 
 # Imported on first use, so that `import steadyq` and `--help` don't wait for JAX.
 _HOMES = {
+    "Dense": "nn.layers",
+    "Dropout": "nn.dropout",
     "JaxEnv": "envs.base",
+    "Method": "methods",
+    "Network": "nn.layers",
+    "TargetRule": "agent.targets",
     "evaluate": "study.evaluating",
     "export": "study.exporting",
     "Policy": "agent.policy",

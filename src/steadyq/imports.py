@@ -1,6 +1,7 @@
 """Users' own code, named as `module:name`."""
 
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -27,3 +28,13 @@ def find(reference: str) -> Any:
     if not hasattr(module, name):
         raise unknown(f"name in {module_name}", name, dir(module))
     return getattr(module, name)
+
+
+def piece(choice: str | type, built_in: Mapping[str, type]) -> Any:
+    """The class that a setting chooses: by name, as `module:name`, or as the class itself."""
+    if not isinstance(choice, str):
+        return choice
+    chosen = built_in.get(choice) or find(choice)
+    if not (isinstance(chosen, type) and hasattr(chosen, "setting")):
+        raise InputError(f"{choice} is not a steadyq.Dropout, Network or TargetRule")
+    return chosen

@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from steadyq.errors import InputError, unknown
-from steadyq.settings import Settings
+from steadyq.imports import find
+from steadyq.settings import PIECES, TABULAR_SETTINGS, Settings
 
 
 @dataclass(frozen=True)
 class Method:
     summary: str
     changes: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # changes that yield to other modifiers
 
 
 DEFAULT_METHOD = "steady"
-
 STEADY = {
     "layer_norm": True,
     "normalize": True,
@@ -24,19 +25,55 @@ STEADY = {
     "anneal": True,
     "target_rate": 0.005,
 }
+TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 
-BASES = {"dqn": Method("Plain DQN"), "steady": Method("The recipe that learns on every seed", STEADY)}
+BASES = {
+    "steady": Method("The recipe that learns on every seed (the default)", STEADY),
+    "dqn": Method("Plain DQN (implied where no base is named)"),
+    "q-learning": Method("Tabular Q-learning", TABULAR | {"learner": "q-learning"}),
+    "double-q-learning": Method("Tabular Double Q-learning", TABULAR | {"learner": "double-q-learning"}),
+    "sarsa": Method("Tabular SARSA", TABULAR | {"learner": "sarsa"}),
+}
 
 MODIFIERS = {
     "standard": Method("Bernoulli dropout", {"dropout": "standard"}),
     "gaussian": Method("Multiplicative Gaussian noise", {"dropout": "gaussian"}),
-    "variational": Method("Gaussian noise whose variance is learned", {"dropout": "variational"}),
+    "fast": Method("Outputs drawn from dropout's Gaussian", {"dropout": "fast"}),
+    "dropconnect": Method("Dropout on the weights", {"dropout": "dropconnect"}),
+    "variational": Method("Gaussian noise with a learned variance per unit", {"dropout": "variational"}),
+    "variational-b": Method("The same with one per weight", {"dropout": "variational-b", "kl_weight": 1e-6}),
+    "concrete": Method("Dropout with a learned rate per layer", {"dropout": "concrete"}),
+    "thompson": Method(
+        "Explore by acting on one dropout sample, without ε",
+        {"noisy_acting": True, "epsilon_end": 0, "exploration_fraction": 0},
+        defaults={"dropout": "standard"},
+    ),
+    "layernorm": Method("Layer normalisation, a control for dropout", {"layer_norm": True}),
+    "double": Method("The online network picks the target's action", {"target_rule": "double"}),
+    "dueling": Method("Q as a state's value plus advantages", {"dueling": True}),
+    "prioritized": Method("Replay steps with large errors more often", {"priority_exponent": 0.6}),
+    "nstep": Method("Three-step returns", {"n_step": 3}),
+    "averaged": Method("Targets from the mean of five past target networks", {"snapshots": 5}),
+    "maxmin": Method("The minimum of two networks", {"members": 2}),
+    "tightening": Method("Bounds on Q from neighbouring steps", {"tightening": 4}),
+    "counts": Method("Explore by a pseudo-count bonus", {"count_bonus": 0.05}),
 }
 
-PREREQUISITES: dict[str, tuple[str, Callable[[Settings], bool]]] = {
+Reads = Callable[[Settings], Any]
+PREREQUISITES: dict[str, tuple[str, Reads]] = {
+    **{
+        name: ("a network", lambda s: not s.is_tabular)
+        for name in Settings.model_fields.keys() - TABULAR_SETTINGS
+    },
+    **dict.fromkeys(("rate_decay", "epsilon_decay"), ("a table", lambda s: s.is_tabular)),
+    **dict.fromkeys(
+        ("concrete_decay", "concrete_entropy"), ("Concrete dropout", lambda s: s.dropout == "concrete")
+    ),
     "dropout_rate": ("dropout between hidden layers", lambda s: s.dropout != "none" and len(s.hidden) > 1),
     "input_dropout_rate": ("dropout", lambda s: s.dropout != "none"),
-    "kl_weight": ("variational dropout", lambda s: s.dropout == "variational"),
+    "kl_weight": ("variational dropout", lambda s: s.learns_alpha or not isinstance(s.dropout, str)),
+    "priority_correction": ("prioritized replay", lambda s: s.priority_exponent),
+    "tightening_steps": ("tightening", lambda s: s.tightening),
 }
 
 
@@ -49,26 +86,49 @@ def parts(method: str) -> frozenset[str]:
 def resolve(method: str, explicit: Mapping[str, Any]) -> Settings:
     """The settings of a method. Later wins: base, modifiers, explicit settings."""
     names = parts(method)
-    for name in sorted(names - BASES.keys() - MODIFIERS.keys()):
-        raise unknown("method", name, BASES | MODIFIERS)
     base, *other_bases = sorted(names & BASES.keys())
     if other_bases:
         raise InputError(f"{method!r} names two bases, {base!r} and {other_bases[0]!r}; a method has one")
 
-    changes: dict[str, Any] = {}
-    changed_by: dict[str, str] = {}
+    values, changes, changed_by = dict(BASES[base].changes), dict[str, Any](), dict[str, str]()
     for name in sorted(names - {base}):
-        for setting, value in MODIFIERS[name].changes.items():
+        modifier = _modifier(name)
+        if "learner" in values:
+            raise InputError(f"{name!r} changes a network or its replay, and {base!r} has neither")
+        values |= modifier.defaults
+        for setting, value in modifier.changes.items():
             if changes.setdefault(setting, value) != value:
                 raise InputError(f"{changed_by[setting]!r} and {name!r} conflict: both set {setting}")
             changed_by[setting] = name
-    return Settings.parse({**BASES[base].changes, **changes, **explicit})
+    if "learner" in values:  # settings meant for the networks in the same study
+        explicit = {
+            name: x for name, x in explicit.items() if name in TABULAR_SETTINGS or name not in PREREQUISITES
+        }
+    values |= changes | dict(explicit)
+    return Settings.parse({name: _imported(name, value) for name, value in values.items()})
 
 
 def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -> None:
     """A setting that none of the methods reads is a mistake, and must not pass for an experiment."""
-    for name in explicit:
-        if name in PREREQUISITES:
-            feature, reads = PREREQUISITES[name]
-            if not any(map(reads, resolved)):
-                raise InputError(f"{name} would have no effect: none of the methods has {feature}")
+    for name in sorted(explicit.keys() & PREREQUISITES.keys()):
+        feature, reads = PREREQUISITES[name]
+        if not any(map(reads, resolved)):
+            raise InputError(f"{name} would have no effect: none of the methods has {feature}")
+
+
+def _modifier(name: str) -> Method:
+    if name in MODIFIERS:
+        return MODIFIERS[name]
+    if ":" not in name:
+        raise unknown("method", name, BASES | MODIFIERS)
+    own = find(name)
+    if isinstance(own, Method):
+        return own
+    if getattr(own, "setting", None) not in PIECES:
+        raise InputError(f"{name} is not a steadyq.Dropout, Network, TargetRule or Method")
+    return Method(name, {own.setting: own})
+
+
+def _imported(setting: str, value: Any) -> Any:
+    """A user's piece travels to the workers as a class, which also works for one from a notebook."""
+    return find(value) if setting in PIECES and isinstance(value, str) and ":" in value else value

@@ -3,11 +3,48 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from steadyq.errors import InputError, unknown
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
+
+# A piece is chosen by a built-in name, by `module:name`, or by the class itself, which is stored by name.
+Piece = Annotated[
+    str | type,
+    PlainSerializer(
+        lambda choice: choice if isinstance(choice, str) else f"{choice.__module__}:{choice.__name__}"
+    ),
+]
+PIECES = {
+    "network": ("mlp",),
+    "dropout": (
+        "none",
+        "standard",
+        "gaussian",
+        "fast",
+        "dropconnect",
+        "variational",
+        "variational-b",
+        "concrete",
+    ),
+    "target_rule": ("max", "double"),
+}
+TABULAR_SETTINGS = {
+    *("steps", "env_kwargs", "env_backend", "learner", "gamma", "learning_rate", "rate_decay"),
+    *("epsilon_start", "epsilon_end", "exploration_fraction", "epsilon_decay"),
+    *("eval_every", "eval_episodes", "eval_env_kwargs", "eval_max_steps", "bias", "info_keys"),
+}
 
 
 class Options(BaseModel):
@@ -25,7 +62,7 @@ class Options(BaseModel):
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> InputError:
         if problem["type"] == "value_error":
-            return InputError(problem["ctx"]["error"])
+            return InputError(str(problem["ctx"]["error"]))
         name, value = problem["loc"][0], problem["input"]
         if name not in cls.model_fields:
             return unknown("setting", name, cls.model_fields)
@@ -44,35 +81,66 @@ class Settings(Options):
         "auto", description="auto trains on a compiled twin where there is one"
     )
 
+    learner: Literal["dqn", "q-learning", "double-q-learning", "sarsa"] = Field(
+        "dqn", description="a network with replay, or a table"
+    )
+    gamma: float = Field(0.99, ge=0, le=1, description="discount")
+    learning_rate: float = Field(5e-4, gt=0, description="the step size of Adam or of a table")
+    anneal: bool = Field(False, description="lower Adam's step size in a straight line to 0")
+    rate_decay: float = Field(
+        0.0, ge=0, le=1, description="a table divides its step size by updates to this power"
+    )
+    loss: Literal["squared", "huber"] = Field("squared", description="the loss on the TD error")
+    learning_starts: int = Field(1_000, ge=0, description="steps before the first update")
+    train_every: int = Field(1, ge=1, description="steps between updates")
+    sync_every: int = Field(
+        50, ge=1, le=1_000, description="steps between refreshes of the acting network on Gymnasium"
+    )
+
+    network: Piece = Field("mlp", description="the network, or module:name")
     hidden: tuple[Width, ...] = Field(
         (128, 128), min_length=1, max_length=32, description="widths of the hidden layers"
     )
     layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
-    dropout: Literal["none", "standard", "gaussian", "variational"] = Field(
-        "none", description="the kind of dropout layer"
-    )
+    dueling: bool = Field(False, description="split Q into a value and advantages")
+    members: int = Field(1, ge=1, le=32, description="networks whose minimum is Q")
+
+    dropout: Piece = Field("none", description="the kind of dropout layer, or module:name")
     dropout_rate: float = Field(0.1, ge=0, lt=1, description="drop probability between hidden layers")
     input_dropout_rate: float = Field(0.01, ge=0, lt=1, description="drop probability on the input")
+    noisy_acting: bool = Field(False, description="keep dropout on when acting in training")
+    noisy_targets: bool = Field(False, description="keep dropout on in the targets")
     kl_weight: float = Field(1e-4, ge=0, description="weight of variational dropout's KL term in the loss")
+    concrete_decay: float = Field(1e-6, ge=0, description="weight of Concrete dropout's weight penalty")
+    concrete_entropy: float = Field(1e-5, ge=0, description="weight of Concrete dropout's entropy term")
 
-    gamma: float = Field(0.99, ge=0, le=1, description="discount")
-    n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
-    loss: Literal["squared", "huber"] = Field("squared", description="the loss on the TD error")
-    learning_rate: float = Field(5e-4, gt=0, description="Adam's step size")
-    anneal: bool = Field(False, description="lower the learning rate in a straight line to 0")
-    batch_size: int = Field(64, ge=1, le=65_536, description="transitions per update")
-    buffer_size: int = Field(100_000, ge=2, le=10**9, description="observations kept in replay")
-    learning_starts: int = Field(1_000, ge=0, description="steps before the first update")
-    train_every: int = Field(1, ge=1, description="steps between updates")
+    target_rule: Piece = Field("max", description="how a successor is valued: max, double or module:name")
     target_every: int = Field(1, ge=1, description="steps between moves of the target network")
     target_rate: float = Field(
         0.01, gt=0, le=1, description="how far the target network moves; 1 makes a hard copy"
     )
+    snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
+    n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
+    tightening: float = Field(0.0, ge=0, description="λ, the weight of the bounds from neighbouring steps")
+    tightening_steps: int = Field(4, ge=1, le=100, description="neighbours on each side that give bounds")
+
+    batch_size: int = Field(64, ge=1, le=65_536, description="transitions per update")
+    buffer_size: int = Field(100_000, ge=2, le=10**9, description="observations kept in replay")
+    priority_exponent: float = Field(
+        0.0, ge=0, le=1, description="replay in proportion to errors to this power"
+    )
+    priority_correction: float = Field(0.4, ge=0, le=1, description="β at the start; it rises to 1")
 
     epsilon_start: float = Field(1.0, ge=0, le=1, description="chance of a random action at first")
     epsilon_end: float = Field(0.05, ge=0, le=1, description="chance of a random action in the end")
     exploration_fraction: float = Field(0.2, ge=0, le=1, description="share of the steps over which ε falls")
+    epsilon_decay: float = Field(
+        0.0, ge=0, le=1, description="a table divides ε by a state's visits to this power"
+    )
+    count_bonus: float = Field(
+        0.0, ge=0, description="the exploration bonus of an action that was tried once"
+    )
 
     eval_every: int | None = Field(
         None, ge=1, description="steps between evaluations (default: 50 a run if compiled, else 10)"
@@ -82,32 +150,58 @@ class Settings(Options):
         {}, description="changes to env_kwargs for evaluation alone"
     )
     eval_max_steps: int = Field(
-        10_000,
-        ge=1,
-        le=10**7,
-        description="where evaluation cuts episodes if the environment has no time limit",
+        10_000, ge=1, le=10**7, description="where evaluation cuts episodes if there is no time limit"
     )
     bias: bool = Field(True, description="measure bias, which can take steps beyond the time limit")
     info_keys: tuple[str, ...] = Field((), description="entries of info to record over evaluation episodes")
+    variance_sources: bool = Field(
+        False, description="record the gradient's variance and Q's error against its targets"
+    )
+
+    @property
+    def is_tabular(self) -> bool:
+        return self.learner != "dqn"
+
+    @property
+    def learns_alpha(self) -> bool:
+        return self.dropout in ("variational", "variational-b")
+
+    @field_validator(*PIECES)
+    @classmethod
+    def _is_a_piece(cls, choice: str | type, about: ValidationInfo) -> str | type:
+        setting = str(about.field_name)
+        if isinstance(choice, str) and ":" not in choice and choice not in PIECES[setting]:
+            raise unknown(setting, choice, PIECES[setting])
+        if isinstance(choice, type) and getattr(choice, "setting", None) != setting:
+            raise InputError(f"{choice.__name__} is no {setting}: it must subclass steadyq's class for that")
+        return choice
 
     @model_validator(mode="after")
-    def _can_learn(self) -> Self:
+    def _makes_sense(self) -> Self:
         first_update = (self.learning_starts // self.train_every + 1) * self.train_every
-        if self.steps < first_update:
-            raise ValueError(
-                f"nothing would be learned in steps={self.steps}: with learning_starts="
-                f"{self.learning_starts} and train_every={self.train_every}, "
-                f"the first update comes at step {first_update}"
-            )
-        if self.target_every > self.steps:
-            raise ValueError(
-                f"the target network would never move: target_every={self.target_every} "
-                f"is above steps={self.steps}"
-            )
-        if self.buffer_size <= self.n_step + 1:
-            raise ValueError(f"buffer_size={self.buffer_size} is too small for n_step={self.n_step}")
-        if self.dropout == "variational" and max(self.dropout_rate, self.input_dropout_rate) >= 0.5:
-            raise ValueError("variational dropout needs rates below 0.5: its KL term holds only for α < 1")
+        highest_rate = max(self.dropout_rate, self.input_dropout_rate)
+        faults = {
+            f"nothing would be learned in steps={self.steps}: with learning_starts={self.learning_starts} "
+            f"and train_every={self.train_every}, the first update comes at step {first_update}": (
+                self.steps < first_update
+            ),
+            f"the target network would never move: target_every={self.target_every} is above the steps": (
+                self.target_every > self.steps
+            ),
+            f"buffer_size={self.buffer_size} is too small for n_step={self.n_step}": (
+                self.buffer_size <= self.n_step + 1
+            ),
+            "variational dropout needs rates below 0.5: its KL term holds only for α < 1": (
+                self.learns_alpha and highest_rate >= 0.5
+            ),
+            "noise in acting or in targets needs dropout at a rate above 0": (
+                (self.noisy_acting or self.noisy_targets) and (self.dropout == "none" or not highest_rate)
+            ),
+            "tightening needs gamma above 0: its upper bounds divide by it": self.tightening
+            and not self.gamma,
+        }
+        for message in (message for message, applies in faults.items() if applies):
+            raise ValueError(message)
         return self
 
     def evaluation_steps(self, usual_count: int) -> list[int]:

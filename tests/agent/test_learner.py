@@ -6,8 +6,9 @@ import optax
 import pytest
 
 from steadyq.agent.adam import Adam
-from steadyq.agent.learner import Learner, loss, targets, update
+from steadyq.agent.learner import Learner, loss
 from steadyq.agent.replay import Batch
+from steadyq.agent.targets import Target
 from steadyq.envs.spaces import Observation
 from steadyq.methods import resolve
 from steadyq.nn.network import QNetwork
@@ -24,7 +25,7 @@ KEY = Stream.DROPOUT.key(0)
 def problem(method="dqn", **changes):
     """Real sizes: 128 × 128 and a batch of 64, with a target network that differs from the online one."""
     settings = resolve(method, changes)
-    online, target = (QNetwork(settings, INTERFACE, Stream.WEIGHTS.key(seed)) for seed in (0, 1))
+    online, target = (QNetwork.start(settings, INTERFACE, Stream.WEIGHTS.key(seed)) for seed in (0, 1))
     rng = np.random.default_rng(0)
     batch = Batch(
         observation=Observation((jnp.float32(rng.normal(size=(64, 8))),)),
@@ -33,21 +34,26 @@ def problem(method="dqn", **changes):
         discount=jnp.float32(0.99 * (rng.random(64) > 0.2)),
         successor=Observation((jnp.float32(rng.normal(size=(64, 8))),)),
     )
-    return settings, Learner.start(online)._replace(target=target), batch
+    return settings, Learner.start(settings, online)._replace(target=Target.start(settings, target)), batch
 
 
 def noises_of(network, key):
     """The factors that each layer's dropout draws under this key."""
     return [
-        np.float64(layer.dropout(jnp.ones((64, len(layer.weight))), jax.random.fold_in(key, depth)))
+        np.float64(layer.dropout(jnp.ones((64, inputs)), jnp.eye(inputs), jax.random.fold_in(key, depth)))
         if layer.dropout
         else 1.0
-        for depth, layer in enumerate(network.layers)
+        for depth, (layer, inputs) in enumerate(zip(network.trained.layers, (8, 128, 128), strict=True))
     ]
 
 
-def jitted_loss_and_gradient(settings, learner, batch):
-    return jax.jit(jax.value_and_grad(loss))(learner.online, settings, batch, targets(learner, batch), KEY)
+@jax.jit
+def jitted_loss_and_gradient(settings, learner, batch, key=KEY):
+    online, goal = learner.online, learner.goal(settings, batch, key)
+    (value, _), gradient = jax.value_and_grad(loss, has_aux=True)(
+        online.trained, online, settings, batch, goal, key
+    )
+    return value, gradient
 
 
 @pytest.mark.parametrize(
@@ -57,8 +63,8 @@ def test_loss_and_gradient_match_float64(method, kind):
     settings, learner, batch = problem(method, loss=kind)
     value, gradient = jitted_loss_and_gradient(settings, learner, batch)
     expected, expected_gradient, _ = reference.loss_and_gradient(
-        layers_of(learner.online),
-        layers_of(learner.target),
+        layers_of(learner.online.trained),
+        layers_of(learner.target.trained),
         batch,
         kind == "huber",
         noises_of(learner.online, KEY),
@@ -74,7 +80,7 @@ def test_variational_loss_and_alpha_gradient_match_float64():
     value, gradient = jitted_loss_and_gradient(settings, learner, batch)
     noises = noises_of(learner.online, KEY)
     td_loss, _, by_noise = reference.loss_and_gradient(
-        layers_of(learner.online), layers_of(learner.target), batch, noises=noises
+        layers_of(learner.online.trained), layers_of(learner.target.trained), batch, noises=noises
     )
     assert value == pytest.approx(td_loss + 1e-3 * (8 + 128) * 0.733210, rel=1e-5)
 
@@ -90,14 +96,14 @@ def test_whole_updates_match_float64():
     settings, learner, batch = problem()
     mean = square = 0.0
     for count in 1, 2, 3:
-        online, target = layers_of(learner.online), layers_of(learner.target)
+        online, target = layers_of(learner.online.trained), layers_of(learner.target.trained)
         gradient = flat(reference.loss_and_gradient(online, target, batch)[1])
         expected, mean, square = reference.adam(flat(online), gradient, mean, square, count, 5e-4)
-        learner = jax.jit(update)(settings, learner, batch, count, KEY)
-        moved = flat(layers_of(learner.online)) - flat(online)
+        learner, _ = jax.jit(Learner.update)(learner, settings, batch, count, KEY)
+        moved = flat(layers_of(learner.online.trained)) - flat(online)
         assert relative_error(moved, expected - flat(online)) < 1e-3
         np.testing.assert_allclose(
-            flat(layers_of(learner.target)), 0.99 * flat(target) + 0.01 * expected, atol=1e-7
+            flat(layers_of(learner.target.trained)), 0.99 * flat(target) + 0.01 * expected, atol=1e-7
         )
 
 
@@ -113,28 +119,62 @@ def test_adam_equals_optax_where_epsilon_matters():
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-def test_only_the_fitted_prediction_is_noisy():
-    settings, learner, batch = problem("standard", dropout_rate=0.5, input_dropout_rate=0.5)
-    _, plain, _ = problem()
-    wanted = targets(learner, batch)
-    np.testing.assert_array_equal(wanted, targets(plain, batch))
+@pytest.mark.parametrize("method", ["standard", "standard+double"])
+def test_only_the_fitted_prediction_is_noisy(method):
+    settings, learner, batch = problem(method, dropout_rate=0.5, input_dropout_rate=0.5)
+    plain_settings, plain, _ = problem(method, dropout="none")
+    keys = [Stream.DROPOUT.key(0, step) for step in (1, 2)]
+    for key in keys:
+        np.testing.assert_array_equal(
+            learner.targets(settings, batch, key), plain.targets(plain_settings, batch, key)
+        )
     np.testing.assert_array_equal(learner.online(batch.observation), plain.online(batch.observation))
-    first, second = (loss(learner.online, settings, batch, wanted, Stream.DROPOUT.key(0, n)) for n in (1, 2))
+    first, second = (jitted_loss_and_gradient(settings, learner, batch, key)[0] for key in keys)
     assert first != second
+
+
+def test_noise_in_targets_is_a_setting_and_raises_them():
+    settings, learner, batch = problem("standard", dropout_rate=0.5, noisy_targets=True)
+    keys = jax.random.split(KEY, 50)
+    noisy = jax.vmap(lambda key: learner.targets(settings, batch, key))(keys)
+    calm = learner.targets(settings.model_copy(update={"noisy_targets": False}), batch, KEY)
+    assert (noisy[0] != noisy[1]).any()
+    assert noisy.mean() > calm.mean()
 
 
 def test_a_fixed_rate_is_not_trained():
     settings, learner, batch = problem("gaussian", dropout_rate=0.2)
-    assert update(settings, learner, batch, 1, KEY).online.layers[1].dropout.rate == np.float32(0.2)
+    assert learner.update(settings, batch, 1, KEY)[0].online.trained.layers[1].dropout.rate == np.float32(0.2)
 
 
-def test_an_illegal_action_is_never_in_a_target():
-    _, learner, batch = problem()
-    tempting = eqx.tree_at(lambda net: net.layers[-1].bias, learner.target, jnp.array([[1e6, 0, 0, 0]]))
+@pytest.mark.parametrize("method", ["dqn", "double"])
+def test_an_illegal_action_is_never_in_a_target(method):
+    settings, learner, batch = problem(method)
+    tempting = eqx.tree_at(
+        lambda net: net.trained.layers[-1].bias, learner.online, jnp.array([[1e6, 0, 0, 0]])
+    )
     mask = np.tile([False, True, True, True], (64, 1))
     mask[0] = False  # as some environments give at the end
-    wanted = targets(
-        learner._replace(target=tempting), batch._replace(successor=batch.successor._replace(mask=mask))
-    )
+    masked = batch._replace(successor=batch.successor._replace(mask=mask))
+    wanted = Learner.start(settings, tempting).targets(settings, masked, KEY)
     legal_best = np.where(mask.any(1), tempting(batch.successor)[:, 1:].max(1), 0)
     np.testing.assert_allclose(wanted, batch.reward + batch.discount * legal_best, atol=1e-6)
+
+
+def test_weights_scale_each_windows_share_of_the_loss():
+    settings, learner, batch = problem()
+    first_only = batch._replace(weight=64 * jnp.eye(64)[0])
+    _, errors = learner.update(settings, batch, 1, KEY)
+    assert jitted_loss_and_gradient(settings, learner, first_only)[0] == pytest.approx(
+        errors[0].item() ** 2, rel=1e-4
+    )
+
+
+def test_each_update_fits_one_member_at_random():
+    settings, learner, batch = problem("maxmin", members=3)
+    for step in range(1, 61):
+        before = learner.online.trained.layers[1].stored
+        learner, _ = jax.jit(Learner.update)(learner, settings, batch, step, Stream.DROPOUT.key(0, step))
+        assert (learner.online.trained.layers[1].stored != before).any((1, 2)).sum() == 1
+    assert learner.optimizer.updates.sum() == 60
+    assert learner.optimizer.updates.min() > 10

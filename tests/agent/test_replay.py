@@ -68,7 +68,7 @@ def test_windows_equal_a_plain_reference_when_the_ring_wraps(episodes, n_step):
     kept = [n for n, slots in enumerate(slots_since) if slots <= 7]
     assert list(range(replay.oldest_step, replay.next_step)) == kept
 
-    batch = windows(replay, jnp.int32(np.resize(kept, 7)), n_step, 0.9)
+    batch = windows(replay, replay.slot_of_step[np.resize(kept, 7) % 7], n_step, 0.9)[:5]
     for row, start in enumerate(kept):
         for actual, expected in zip(
             *map(jax.tree.leaves, (batch, plain_window(steps, start, n_step, 0.9))), strict=True
@@ -85,7 +85,7 @@ def test_three_step_target():
 def test_draws_are_uniform_over_the_stored_steps():
     replay = filled(play([(3, "terminated"), (1, "terminated"), (2, "truncated"), (2, "open")]), capacity=7)
     drawn, counts = np.unique(replay.draw(20_000, Stream.REPLAY.key(0)), return_counts=True)
-    assert drawn.tolist() == [4, 5, 6, 7]
+    assert drawn.tolist() == [6, 7, 9, 10]  # slots 5, 8 and 11 hold observations that no step leaves
     assert stats.chisquare(counts).pvalue > 0.01
 
 

@@ -46,7 +46,7 @@ def awkward(action_space):
 @pytest.mark.parametrize(
     ("action_space", "method", "best"),
     [
-        (spaces.Discrete(3, start=-1), "steady", 1),
+        (spaces.Discrete(3, start=-1), "steady+dueling+maxmin", 1),
         (spaces.MultiDiscrete([2, 3], start=[4, -1]), "variational", [5, 1]),
     ],
 )

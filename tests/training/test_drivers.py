@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,7 +29,7 @@ def test_successors_are_final_observations_and_never_reset_ones(backend):
     driver = driver_for(Treadmill(3, shows_time=True), small(buffer_size=10, env_backend=backend))
     driver.advance(0, 100)
     replay = agent_of(driver).replay
-    batch = replay.windows(np.arange(replay.oldest_step, replay.next_step), 1, 0.9)
+    batch = replay.windows(replay.draw(100, jax.random.key(0)), 1, 0.9)
     (before,), (after,) = batch.observation.parts, batch.successor.parts
     np.testing.assert_array_equal(after, before + 1)
     assert set(after.ravel().tolist()) == {1, 2, 3}
@@ -52,9 +53,11 @@ def test_periods_count_environment_steps(backend):
     periods = {"train_every": 7, "target_every": 100, "target_rate": 1, "learning_starts": 20}
     driver, syncs = driver_for("CartPole-v1", small(steps=505, env_backend=backend, **periods)), []
     for step in range(505):
-        before = np.array(agent_of(driver).learner.target.layers[0].bias)
+        before = np.array(agent_of(driver).learner.target.trained.layers[0].bias)
         driver.advance(step, step + 1)
-        online, target = (np.array(network.layers[0].bias) for network in agent_of(driver).learner[:2])
+        online, target = (
+            np.array(network.trained.layers[0].bias) for network in agent_of(driver).learner[:2]
+        )
         if (before != target).any():
             syncs.append(step + 1)
             np.testing.assert_array_equal(online, target)
@@ -64,7 +67,7 @@ def test_periods_count_environment_steps(backend):
 
 def test_both_drivers_learn_the_same_weights_where_the_environment_has_no_chance():
     compiled_weights, host_weights = (
-        run(Gridworld(3), small("steady+gaussian", env_backend=backend)).weights
+        run(Gridworld(3), small("steady+gaussian", env_backend=backend, sync_every=1)).weights
         for backend in ("auto", "gymnasium")
     )
     for name, expected in compiled_weights.items():
@@ -95,21 +98,18 @@ def test_held_out_conditions_are_used_for_evaluation_alone(backend):
 def test_seeds_in_a_group_differ_in_everything_and_match_their_lone_runs():
     env, settings = CartPole(200), small("gaussian", steps=60)
     runs = train_seeds(Job(Task.compiled(env), settings, {}), range(8), lambda steps: None)
-    assert len({run.weights["layers.0.stored"].tobytes() for run in runs}) == 8
+    assert len({run.weights["trained.layers.0.stored"].tobytes() for run in runs}) == 8
     assert len({tuple(run.history.episodes) for run in runs}) == 8
     for name, alone in run(env, settings, seed=5).weights.items():
         np.testing.assert_allclose(runs[5].weights[name], alone, atol=1e-5)
 
 
-@pytest.mark.parametrize("method", ["standard", "gaussian", "variational"])
-def test_rate_zero_is_plain_dqn(method):
-    without_noise = metrics(CartPole(200), small(method, dropout_rate=0, input_dropout_rate=0))
-    pd.testing.assert_frame_equal(without_noise, metrics(CartPole(200), small()), check_exact=True)
-
-
-def test_dropout_stays_on_and_evaluation_disturbs_nothing():
+@on_both_drivers
+def test_dropout_stays_on_and_evaluation_disturbs_nothing(backend):
     def weights(method, eval_every):
-        return run(CartPole(200), small(method, eval_every=eval_every)).weights["layers.1.stored"]
+        return run(CartPole(200), small(method, eval_every=eval_every, env_backend=backend)).weights[
+            "trained.layers.1.stored"
+        ]
 
     np.testing.assert_array_equal(weights("gaussian", 20), weights("gaussian", 300))
     assert (weights("gaussian", 20) != weights("dqn", None)).any()

@@ -15,6 +15,11 @@ def greedy(q: Array, mask: Array | None) -> Array:
     return legal_only(q, mask).argmax(-1)
 
 
+def taken(q: Array, actions: Array) -> Array:
+    """Each row's value of its action. Unlike indexing, this needs no scatter for its gradient."""
+    return jnp.where(jax.nn.one_hot(actions, q.shape[-1], dtype=bool), q, 0).sum(-1)
+
+
 def best_value(q: Array, mask: Array | None) -> Array:
     """The highest Q of a legal action. Where none is legal, nothing more can be earned."""
     return q.max(-1) if mask is None else jnp.where(mask.any(-1), legal_only(q, mask).max(-1), 0)

@@ -4,7 +4,7 @@ Optax divides every weight's two moments by their bias corrections. Folding the 
 two scalars gives the same step with a third of the divisions, which are dear on a CPU.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,27 +12,23 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from steadyq.nn.network import QNetwork
-
 MEAN_DECAY, SQUARE_DECAY, EPSILON = 0.9, 0.999, 1e-8
 
 
 class Adam(NamedTuple):
     updates: Array
-    mean: QNetwork
-    square: QNetwork
+    mean: Any
+    square: Any
 
     @classmethod
-    def start(cls, network: QNetwork) -> "Adam":
-        return cls(jnp.int32(0), optax.tree.zeros_like(network), optax.tree.zeros_like(network))
+    def start(cls, weights: Any) -> "Adam":
+        return cls(jnp.int32(0), optax.tree.zeros_like(weights), optax.tree.zeros_like(weights))
 
-    def step(
-        self, network: QNetwork, gradient: QNetwork, learning_rate: ArrayLike
-    ) -> tuple[QNetwork, "Adam"]:
+    def step(self, weights: Any, gradient: Any, learning_rate: ArrayLike) -> tuple[Any, "Adam"]:
         updates = self.updates + 1
         mean = optax.tree.update_moment(gradient, self.mean, MEAN_DECAY, order=1)
         square = optax.tree.update_moment(gradient, self.square, SQUARE_DECAY, order=2)
         root = jnp.sqrt(1 - SQUARE_DECAY**updates)
         size, epsilon = learning_rate * root / (1 - MEAN_DECAY**updates), EPSILON * root
-        network = jax.tree.map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + epsilon), network, mean, square)
-        return network, Adam(updates, mean, square)
+        weights = jax.tree.map(lambda w, m, v: w - size * m / (jnp.sqrt(v) + epsilon), weights, mean, square)
+        return weights, Adam(updates, mean, square)

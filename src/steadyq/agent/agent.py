@@ -1,68 +1,120 @@
 """One seed's agent, as pure functions of its state. Every driver calls `act`, then `observe`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from steadyq.agent.actions import epsilon, epsilon_greedy
-from steadyq.agent.learner import Learner, targets, td_errors, update
-from steadyq.agent.replay import Batch, Replay, Transition
+from steadyq.agent.curiosity import Curiosity
+from steadyq.agent.diagnostics import learner_metrics
+from steadyq.agent.learner import Learner
+from steadyq.agent.priorities import Priorities
+from steadyq.agent.replay import Replay, Transition
+from steadyq.agent.tabular import TabularAgent
+from steadyq.agent.tightening import Returns
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.nn.network import QNetwork
 from steadyq.nn.random import Stream
+from steadyq.nn.tracing import is_off
 from steadyq.nn.weights import Weights, with_weights
 from steadyq.settings import Settings
 
-LOSS_BATCHES = 16
 
+class DeepAgent(NamedTuple):
+    """A piece that the method doesn't use is None, and is never traced.
 
-class Agent(NamedTuple):
-    """`step`, the count of environment steps, is passed in rather than kept here.
-
-    It is the same for every seed, so under `vmap` a branch on it stays a real branch.
+    `step`, the count of environment steps, is passed in rather than kept here. It is the same for
+    every seed, so under `vmap` a branch on it stays a real branch.
     """
 
     seed: Array
     learner: Learner
     replay: Replay
+    priorities: Priorities | None
+    returns: Returns | None
+    curiosity: Curiosity | None
 
     @classmethod
-    def start(cls, settings: Settings, interface: Interface, seed: Array, weights: Weights) -> "Agent":
-        network = with_weights(QNetwork(settings, interface, Stream.WEIGHTS.key(seed)), weights)
-        capacity = min(settings.buffer_size, 2 * settings.steps + settings.n_step)  # no run fills more
-        return cls(seed, Learner.start(network), Replay.empty(capacity, interface))
+    def start(cls, settings: Settings, interface: Interface, seed: Array, weights: Weights) -> "DeepAgent":
+        network = with_weights(QNetwork.start(settings, interface, Stream.WEIGHTS.key(seed)), weights)
+        replay = Replay.empty(min(settings.buffer_size, 2 * settings.steps + settings.n_step), interface)
+        return cls(
+            seed,
+            Learner.start(settings, network),
+            replay,
+            None if is_off(settings.priority_exponent) else Priorities.start(replay.capacity),
+            None if is_off(settings.tightening) else Returns.start(replay),
+            None
+            if is_off(settings.count_bonus)
+            else Curiosity.start(settings, interface, Stream.WEIGHTS.key(seed, 1)),
+        )
+
+    @property
+    def network(self) -> QNetwork:
+        return self.learner.online
+
+    @property
+    def actor(self) -> "DeepAgent":
+        """Only what `act` reads."""
+        unused: Any = None
+        return DeepAgent(self.seed, Learner(self.network, unused, unused), unused, None, None, self.curiosity)
 
     def act(self, settings: Settings, observation: Observation, step: Array) -> Array:
-        q = self.learner.online.single(observation)
+        q = self.network.single(
+            observation, Stream.ACTING.key(self.seed, step) if settings.noisy_acting else None
+        )
+        if self.curiosity:
+            q += self.curiosity.value(settings, self.network, observation)
         return epsilon_greedy(
             q, observation.mask, epsilon(settings, step), Stream.EXPLORATION.key(self.seed, step)
         )
 
-    def observe(self, settings: Settings, transition: Transition, step: Array) -> "Agent":
+    def observe(self, settings: Settings, transition: Transition, step: Array) -> "DeepAgent":
         """Remember the transition that completes `step` steps, and learn if it is time."""
-        learner = self.learner.rescaled(transition.observation, transition.reward)
-        agent = Agent(self.seed, learner, self.replay.add(transition))
-
-        def learn(_: Array, learner: Learner) -> Learner:
-            batch = agent._sample(settings, Stream.REPLAY.key(self.seed, step))
-            return update(settings, learner, batch, step, Stream.DROPOUT.key(self.seed, step))
-
-        # A loop of one pass or none works in place, where `cond` would copy the learner.
         due = (step > settings.learning_starts) & (step % settings.train_every == 0)
-        return agent._replace(learner=jax.lax.fori_loop(0, jnp.int32(due), learn, agent.learner))
+        agent = self._remember(settings, transition)
+        # A loop of one pass or none works in place, where `cond` would copy the whole state.
+        return jax.lax.fori_loop(0, jnp.int32(due), lambda _, agent: agent._learn(settings, step), agent)
 
     def metrics(self, settings: Settings, key: Array) -> dict[str, Array]:
-        """`loss` is the mean network's squared TD error, free of noise and penalties, whatever is trained."""
+        return learner_metrics(settings, self.learner, self.replay, key)
 
-        def squared_error(key: Array) -> Array:
-            batch = self._sample(settings, key)
-            return jnp.square(td_errors(self.learner.online, batch, targets(self.learner, batch))).mean()
+    def _remember(self, settings: Settings, step: Transition) -> "DeepAgent":
+        interface, scales, slot = self.network.interface, self.network.scales, self.replay.next_slot
+        return self._replace(
+            learner=self.learner.with_scales(
+                scales and scales.after(interface, step.observation, step.reward)
+            ),
+            replay=self.replay.add(step),
+            priorities=self.priorities
+            and self.priorities.admit((slot + jnp.arange(2)) % self.replay.capacity),
+            returns=self.returns and self.returns.after(settings, slot, step),
+            curiosity=self.curiosity and self.curiosity.after(interface, step),
+        )
 
-        losses = jax.lax.map(squared_error, jax.random.split(key, LOSS_BATCHES))
-        return {"loss": losses.mean(), **self.learner.online.metrics()}
+    def _learn(self, settings: Settings, step: Array) -> "DeepAgent":
+        draw_key, noise_key = Stream.REPLAY.key(self.seed, step), Stream.DROPOUT.key(self.seed, step)
+        slots, weight = (
+            self.priorities.draw(settings, step, draw_key)
+            if self.priorities
+            else (self.replay.draw(settings.batch_size, draw_key), 1.0)
+        )
+        batch = self.replay.windows(slots, settings.n_step, settings.gamma)._replace(
+            weight=weight, neighbours=self.returns and self.returns.neighbours(settings, self.replay, slots)
+        )
+        learner, errors = self.learner.update(settings, batch, step, noise_key)
+        return self._replace(
+            learner=learner,
+            priorities=self.priorities and self.priorities.revise(settings, slots, errors),
+            curiosity=self.curiosity
+            and self.curiosity.update(settings, self.network, batch, step, noise_key),
+        )
 
-    def _sample(self, settings: Settings, key: Array) -> Batch:
-        steps = self.replay.draw(settings.batch_size, key)
-        return self.replay.windows(steps, settings.n_step, settings.gamma)
+
+Agent = DeepAgent | TabularAgent
+
+
+def start_agent(settings: Settings, interface: Interface, seed: Array, weights: Weights) -> Agent:
+    return (TabularAgent if settings.is_tabular else DeepAgent).start(settings, interface, seed, weights)

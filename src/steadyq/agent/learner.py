@@ -1,61 +1,108 @@
 """The one learning rule: fit the noisy online network to targets from the mean target network."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from steadyq.agent.actions import best_value
+from steadyq.agent.actions import legal_only, taken
 from steadyq.agent.adam import Adam
 from steadyq.agent.replay import Batch
+from steadyq.agent.targets import RULES, Target
+from steadyq.agent.tightening import Bounds
 from steadyq.envs.spaces import Observation
+from steadyq.imports import piece
+from steadyq.nn.inputs import Scales
 from steadyq.nn.network import QNetwork
 from steadyq.settings import Settings
 
 LOSSES = {"squared": jnp.square, "huber": optax.huber_loss}
 
 
+class Goal(NamedTuple):
+    """What a batch's Q-values should be."""
+
+    target: Array
+    bounds: Bounds | None = None
+
+    def error(self, q: Array) -> Array:
+        return q - (self.bounds.tighten(self.target, q) if self.bounds else self.target)
+
+
 class Learner(NamedTuple):
     online: QNetwork
-    target: QNetwork
+    target: Target
     optimizer: Adam
 
     @classmethod
-    def start(cls, network: QNetwork) -> "Learner":
-        return cls(network, network, Adam.start(network))
+    def start(cls, settings: Settings, network: QNetwork) -> "Learner":
+        optimizer = (jax.vmap(Adam.start) if network.members > 1 else Adam.start)(network.trained)
+        return cls(network, Target.start(settings, network), optimizer)
 
-    def rescaled(self, observation: Observation, reward: Array) -> "Learner":
-        """With one more step in the running scales, which both networks share."""
-        if self.online.scales is None:
-            return self
-        scales = self.online.scales.after(self.online.interface, observation, reward)
-        return eqx.tree_at(lambda both: (both.online.scales, both.target.scales), self, (scales, scales))
+    def with_scales(self, scales: Scales | None) -> "Learner":
+        return self._replace(online=dataclasses.replace(self.online, scales=scales))
+
+    def both_q(self, settings: Settings, observations: Observation, key: Array) -> tuple[Array, Array]:
+        """The online and the target network's values of the legal actions."""
+        online_key, target_key = jax.random.split(key) if settings.noisy_targets else (None, None)
+        both = (
+            self.online(observations, online_key),
+            self.target.q_values(self.online, observations, target_key),
+        )
+        return legal_only(both[0], observations.mask), legal_only(both[1], observations.mask)
+
+    def targets(self, settings: Settings, batch: Batch, key: Array) -> Array:
+        value = piece(settings.target_rule, RULES)()(*self.both_q(settings, batch.successor, key))
+        if batch.successor.mask is not None:  # where no action is legal, nothing more can be earned
+            value = jnp.where(batch.successor.mask.any(-1), value, 0)
+        return batch.reward + batch.discount * value
+
+    def goal(self, settings: Settings, batch: Batch, key: Array) -> Goal:
+        targets, both_q = partial(self.targets, settings, key=key), partial(self.both_q, settings, key=key)
+        return Goal(targets(batch), batch.neighbours and batch.neighbours.bounds(settings, targets, both_q))
+
+    def update(self, settings: Settings, batch: Batch, step: Array, key: Array) -> tuple["Learner", Array]:
+        """One step of Adam, after `step` environment steps. Also returns the TD errors."""
+        target_key, member_key, noise_key = jax.random.split(key, 3)
+        goal = self.goal(settings, batch, target_key)
+        rate = settings.learning_rate * (1 - (step - 1) / settings.steps if settings.anneal else 1)
+
+        def fit(trained: Any, optimizer: Adam) -> tuple[Any, Adam, Array]:
+            gradient, errors = jax.grad(loss, has_aux=True)(
+                trained, self.online, settings, batch, goal, noise_key
+            )
+            return *optimizer.step(trained, gradient, rate), errors
+
+        trained, optimizer, errors = one_member(fit, self, member_key)
+        online = self.online.holding(trained)
+        return Learner(online, self.target.follow(settings, online, step), optimizer), errors
 
 
-def targets(learner: Learner, batch: Batch) -> Array:
-    return batch.reward + batch.discount * best_value(learner.target(batch.successor), batch.successor.mask)
+def loss(
+    trained: Any, network: QNetwork, settings: Settings, batch: Batch, goal: Goal, key: Array
+) -> tuple[Array, Array]:
+    """Of the one member whose arrays are `trained`; and its TD errors, in the network's unit."""
+    member = network.holding(trained, members=1)
+    errors = goal.error(taken(member(batch.observation, key), batch.action)) / member.unit
+    return (batch.weight * LOSSES[settings.loss](errors)).mean() + member.penalty(settings), errors
 
 
-def td_errors(network: QNetwork, batch: Batch, wanted: Array, key: Array | None = None) -> Array:
-    q = network(batch.observation, key)
-    taken = jax.nn.one_hot(batch.action, q.shape[-1], dtype=bool)  # its gradient needs no scatter
-    return jnp.where(taken, q, 0).sum(-1) - wanted
-
-
-def loss(network: QNetwork, settings: Settings, batch: Batch, wanted: Array, key: Array) -> Array:
-    errors = td_errors(network, batch, wanted, key) / network.unit
-    return LOSSES[settings.loss](errors).mean() + network.penalty(settings)
-
-
-def update(settings: Settings, learner: Learner, batch: Batch, step: Array, key: Array) -> Learner:
-    """One step of Adam, after `step` environment steps, then the target's move if one is due."""
-    gradient = jax.grad(loss)(learner.online, settings, batch, targets(learner, batch), key)
-    remaining = 1 - (step - 1) / settings.steps if settings.anneal else 1
-    online, optimizer = learner.optimizer.step(learner.online, gradient, settings.learning_rate * remaining)
-
-    due = step % settings.target_every < settings.train_every
-    target = optax.incremental_update(online, learner.target, jnp.where(due, settings.target_rate, 0))
-    return Learner(online, target, optimizer)
+def one_member(
+    fit: Callable[..., tuple[Any, Adam, Array]], learner: Learner, key: Array
+) -> tuple[Any, Adam, Array]:
+    """Lan et al. 2020: of several members, each update fits one at random."""
+    state = learner.online.trained, learner.optimizer
+    if learner.online.members == 1:
+        return fit(*state)
+    chosen = jax.random.randint(key, (), 0, learner.online.members)
+    trained, optimizer, errors = fit(*jax.tree.map(itemgetter(chosen), state))
+    trained, optimizer = jax.tree.map(
+        lambda stack, own: stack.at[chosen].set(own), state, (trained, optimizer)
+    )
+    return trained, optimizer, errors

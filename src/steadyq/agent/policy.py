@@ -10,7 +10,7 @@ from jax import Array
 
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.errors import InputError
-from steadyq.nn.network import QNetwork, skeleton
+from steadyq.nn.network import QFunction, skeleton
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights, with_weights
 from steadyq.settings import Settings
@@ -94,7 +94,7 @@ class Policy:
             )
         return Uncertainty(_legal(samples.mean(0), batch)[rows], samples.std(0, ddof=1)[rows])
 
-    def _on_cpu(self, weights: Weights) -> QNetwork:
+    def _on_cpu(self, weights: Weights) -> QFunction:
         return jax.device_put(
             with_weights(skeleton(self.settings, self.interface), weights), jax.devices("cpu")[0]
         )
@@ -116,9 +116,9 @@ def _legal(q: np.ndarray, batch: Observation) -> np.ndarray:
     return q if batch.mask is None else np.where(batch.mask, q, -np.inf)
 
 
-_mean_q = jax.jit(QNetwork.__call__)
+_mean_q = jax.jit(lambda network, batch: network(batch))
 
 
 @jax.jit
-def _noisy_q(network: QNetwork, batch: Observation) -> Array:
+def _noisy_q(network: QFunction, batch: Observation) -> Array:
     return jax.lax.map(partial(network, batch), jax.random.split(Stream.DROPOUT.key(0), DROPOUT_SAMPLES))

@@ -34,6 +34,8 @@ class Batch(NamedTuple):
     reward: Array
     discount: Array
     successor: Observation
+    weight: Any = 1.0  # of each window in the loss
+    neighbours: Any = None  # for optimality tightening
 
 
 class Slot(NamedTuple):
@@ -83,14 +85,20 @@ class Replay(NamedTuple):
         return Replay(slots, slot_of_step, self.next_slot + 1 + step.last, oldest, self.next_step + 1)
 
     def draw(self, size: int, key: Array) -> Array:
-        """The numbers of `size` stored steps, uniformly and with replacement."""
-        return jax.random.randint(key, (size,), self.oldest_step, self.next_step, jnp.int32)
+        """The slots of `size` stored steps, uniformly and with replacement."""
+        steps = jax.random.randint(key, (size,), self.oldest_step, self.next_step, jnp.int32)
+        return self._read(self.slot_of_step, steps)
 
-    def windows(self, steps: Array, n_step: int, gamma: float) -> Batch:
-        start = self._read(self.slot_of_step, steps)
+    def holds_step(self, slots: Array) -> Array:
+        return self._read(self.slots.kind, slots) != NO_STEP
+
+    def windows(self, start: Array, n_step: int, gamma: float, at_most: Array | None = None) -> Batch:
+        """From each slot, `n_step` steps or `at_most` so many, or as many as follow it without a break."""
         offsets = jnp.arange(n_step)[:, None]
         kinds = self._read(self.slots.kind, start[None] + offsets)
-        inside = jnp.cumsum(kinds == NO_STEP, axis=0) == 0
+        inside = (jnp.cumsum(kinds == NO_STEP, axis=0) == 0) & (
+            True if at_most is None else offsets < at_most
+        )
         length = inside.sum(0)
         rewards = self._read(self.slots.reward, start[None] + offsets)
         terminated = (inside & (kinds == TERMINAL_STEP)).any(0)

@@ -9,6 +9,7 @@ from typing import Any
 
 import steadyq
 from steadyq.cli.parsing import Parser, form
+from steadyq.envs.catalogue import OWN, TWINS
 from steadyq.errors import InputError, RunError
 from steadyq.methods import BASES, DEFAULT_METHOD, MODIFIERS
 from steadyq.settings import Criteria, Settings
@@ -36,12 +37,11 @@ def _parser() -> Parser:
 
     train = parser.command("train", _train, "train methods on many seeds, and compare them with the first")
     train.add_argument("env", metavar="ENV", help="a Gymnasium id such as CartPole-v1, or module:Id")
-    names = ", ".join(BASES | MODIFIERS)
     train.add_argument(
         "methods",
         metavar="METHOD",
         nargs="*",
-        help=f"names joined by +, from {names} (default: {DEFAULT_METHOD})",
+        help=f"names from `steadyq list`, joined by + (default: {DEFAULT_METHOD})",
     )
     train.add_argument("--seeds", help=f"{SEEDS} (default: 10)")
     train.add_argument("--seed", type=int, help="a single seed")
@@ -77,7 +77,19 @@ def _parser() -> Parser:
 
     for command in parser.commands.values():
         command.add_argument("--quiet", action="store_true", help="print nothing but errors")
+    parser.command("list", _list, "list the methods and the compiled environments")
     return parser
+
+
+def _list() -> None:
+    sections: dict[str, Any] = {
+        "Bases": BASES,
+        "Modifiers, joined by + in any order": MODIFIERS,
+        "Compiled environments": TWINS | OWN,
+    }
+    for title, entries in sections.items():
+        print(title, *(f"  {name:<28} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
+    print("Any other Gymnasium id with discrete actions trains too, as does your own module:name.")
 
 
 def _call(name: str) -> Callable[..., object]:

@@ -24,6 +24,9 @@ TWINS = {
 }
 OWN = {
     "steadyq/Gridworld-v0": Entry("The paper's grid (size, reward_noise)", "gridworld:Gridworld"),
+    "steadyq/NoisyGrid-v0": Entry("van Hasselt's grid with very noisy rewards", "textbook:noisy_grid"),
+    "steadyq/MaximizationBias-v0": Entry("Sutton and Barto's trap (actions)", "textbook:maximization_bias"),
+    "steadyq/Lock-v0": Entry("A combination lock with one reward (length)", "textbook:lock"),
 }
 
 

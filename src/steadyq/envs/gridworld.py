@@ -10,6 +10,7 @@ from jax import Array
 
 from steadyq.envs.exact import Model
 from steadyq.envs.table import Table
+from steadyq.errors import InputError
 
 MOVES = np.array([(0, 1), (1, 0), (0, -1), (-1, 0)])  # up, right, down, left
 
@@ -24,11 +25,9 @@ class Gridworld(Table):
     size: int = eqx.field(static=True, default=5)
 
     def __init__(self, size: int = 5, reward_noise: float = 0.0):
-        if not (isinstance(size, int) and 2 <= size <= 100):
-            raise ValueError(f"size must be a whole number from 2 to 100, not {size!r}")
         if not (isinstance(reward_noise, int | float) and 0 <= reward_noise < math.inf):
-            raise ValueError(f"reward_noise must be a number of at least 0, not {reward_noise!r}")
-        successor = moves_on_grid(size)[..., None]
+            raise InputError(f"reward_noise must be a number of at least 0, not {reward_noise!r}")
+        successor = moves_on_grid(whole_number("size", size, 2, 100))[..., None]
         arrived = successor == 0
         self.table = Model(np.ones(successor.shape), successor, np.where(arrived, 1.0, -1.0), arrived)
         self.start_probability = np.eye(1, size**2, size**2 - 1)[0]
@@ -50,3 +49,9 @@ def moves_on_grid(size: int) -> np.ndarray:
     """Where each move leads from each cell."""
     y, x = np.divmod(np.arange(size**2), size)
     return np.clip(np.stack([x, y], -1)[:, None] + MOVES, 0, size - 1) @ (1, size)
+
+
+def whole_number(name: str, value: int, lowest: int, highest: int) -> int:
+    if not (isinstance(value, int) and lowest <= value <= highest):
+        raise InputError(f"{name} must be a whole number from {lowest} to {highest:,}, not {value!r}")
+    return value

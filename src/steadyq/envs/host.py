@@ -44,7 +44,8 @@ class HostEnv:
         if len(result) != 5:
             raise InputError("step must return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = result
-        if np.size(reward) != 1 or not math.isfinite(reward := np.asarray(reward, float).item()):
+        reward = np.asarray(reward, float).item() if isinstance(reward, np.ndarray) else float(reward)
+        if not math.isfinite(reward):
             raise InputError(f"the reward is not a finite number: {reward}")
         last = bool(terminated or truncated)
         return Step(self._read(observation, info, last), reward, bool(terminated), last, info)

@@ -20,6 +20,7 @@ from steadyq.errors import InputError
 
 MAX_ACTIONS = 10_000
 MAX_FEATURES = 1_000_000
+MAX_TABLE_ENTRIES = 10_000_000
 
 
 class Observation(NamedTuple):
@@ -36,6 +37,7 @@ class Part:
     dtype: str
     counts: tuple[int, ...] = ()  # how many categories each entry has
     starts: tuple[int, ...] = ()
+    ranges: tuple[tuple[int, int], ...] = ()  # each entry's first value and count, if they can be listed
 
     @property
     def name(self) -> str:
@@ -110,6 +112,14 @@ class Interface:
     def features(self) -> int:
         return sum(part.features for part in self.parts)
 
+    @property
+    def states(self) -> int:
+        """How many observations there are, or 0 if too many for a table."""
+        count = math.prod(
+            math.prod(count for _, count in part.ranges) if part.ranges else 0 for part in self.parts
+        )
+        return count if count * self.actions <= MAX_TABLE_ENTRIES else 0
+
     def action_table(self) -> np.ndarray:
         """The environment's own action for each of the agent's."""
         combinations = np.indices(self.action.counts).reshape(len(self.action.counts), -1).T
@@ -124,7 +134,7 @@ class Interface:
     def refuse_misfit(self, other: "Interface") -> None:
         """A policy trained with this interface needs the same observations, actions and masks."""
         for own, theirs in zip_longest((self.action, *self.parts), (other.action, *other.parts)):
-            if own != theirs:
+            if str(own) != str(theirs):
                 raise InputError(f"the policy was trained with {own}, but this environment has {theirs}")
         if self.masked and not other.masked:
             raise InputError("the policy was trained with an action mask, but this environment has none")
@@ -187,14 +197,22 @@ def _leaves(space: gym.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
         case spaces.Tuple():
             for index, subspace in enumerate(space):
                 yield from _leaves(subspace, (*path, index))
-        case spaces.Discrete():
-            yield Part(path, (), "int32", (int(space.n),), (int(space.start),))
-        case spaces.MultiDiscrete():
-            counts, starts = (tuple(array.ravel().tolist()) for array in (space.nvec, space.start))
-            yield Part(path, space.shape, "int32", counts, starts)
-        case spaces.Box() | spaces.MultiBinary():
+        case spaces.Discrete() | spaces.MultiDiscrete():
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            counts, starts = (tuple(np.ravel(each).tolist()) for each in (sizes, space.start))
+            yield Part(
+                path, np.shape(sizes), "int32", counts, starts, tuple(zip(starts, counts, strict=True))
+            )
+        case spaces.MultiBinary():
+            yield from _leaves(spaces.Box(0, 1, space.shape, np.int8), path)
+        case spaces.Box():
             dtype = np.dtype(space.dtype)  # narrow types stay narrow, so a pixel takes a byte
-            yield Part(path, space.shape, dtype.name if dtype.itemsize < 4 else "float32")
+            listable = dtype.kind in "biu" and space.low.size < math.log2(MAX_TABLE_ENTRIES)
+            bounds = (
+                zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True) if listable else ()
+            )
+            ranges = tuple((int(low), high - low + 1) for low, high in bounds)
+            yield Part(path, space.shape, dtype.name if dtype.itemsize < 4 else "float32", ranges=ranges)
         case _:
             raise InputError(
                 f"{Part(path, (), '').name} is a {type(space).__name__} space, whose size is not fixed; "

@@ -1,29 +1,35 @@
 """Dropout layers. `rate` is always the probability p of dropping, and α = p / (1 − p)."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
+from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
 from steadyq.settings import Settings
 
+CONCRETE_TEMPERATURE = 0.1
+
 
 class Dropout(eqx.Module):
-    """Noise on the input of a dense layer. The mean network skips it, so its mean should be the input.
+    """A noisy version of a dense layer's product. The mean network uses the plain `x @ weight`.
 
     Array fields are trained with the weights; read a fixed one through `stop_gradient`.
     """
 
-    @abstractmethod
-    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
-        """`shape` is that of the weights which the noisy input meets: (inputs, outputs)."""
+    setting: ClassVar[str] = "dropout"
 
     @abstractmethod
-    def __call__(self, x: Array, key: Array) -> Array: ...
+    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
+        """`shape` is that of the weights: (inputs, outputs)."""
+
+    @abstractmethod
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array: ...
 
     def penalty(self, weight: Array, settings: Settings) -> ArrayLike:
         """A term added to the loss."""
@@ -49,35 +55,14 @@ class FixedRate(Dropout):
         return self.rate / (1 - self.rate)
 
 
-class Standard(FixedRate):
-    """Srivastava et al. 2014, in the inverted form: the units that stay are scaled up in training."""
+class LearnedAlpha(Dropout):
+    """Kingma et al. 2015. α stays below 1, beyond which their KL approximation diverges."""
 
-    def __call__(self, x: Array, key: Array) -> Array:
-        kept = jax.random.uniform(key, x.shape, x.dtype) >= self.rate
-        return x * kept / (1 - self.rate)
-
-
-class Gaussian(FixedRate):
-    """Srivastava et al. 2014: Gaussian noise with the mean and variance of standard dropout."""
-
-    def __call__(self, x: Array, key: Array) -> Array:
-        return gaussian_noise(x, self.alpha, key)
-
-
-class Variational(Dropout):
-    """Kingma et al. 2015, type A: Gaussian dropout with a learned α for each input unit."""
-
-    logit_alpha: Array  # α stays below 1, beyond which the KL approximation diverges
-
-    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
-        self.logit_alpha = jnp.full(shape[0], jax.scipy.special.logit(rate / (1 - rate)), jnp.float32)
+    logit_alpha: Array
 
     @property
     def alpha(self) -> Array:
         return jax.nn.sigmoid(self.logit_alpha)
-
-    def __call__(self, x: Array, key: Array) -> Array:
-        return gaussian_noise(x, self.alpha, key)
 
     def penalty(self, weight: Array, settings: Settings) -> Array:
         return settings.kl_weight * kl_divergence(self.alpha).sum()
@@ -86,9 +71,81 @@ class Variational(Dropout):
         return {"rate": (self.alpha / (1 + self.alpha)).mean()}
 
 
-def gaussian_noise(x: Array, alpha: Array, key: Array) -> Array:
-    scale = jnp.broadcast_to(jnp.sqrt(alpha), x.shape)
-    return x * (1 + scale * jax.random.normal(key, x.shape, x.dtype))
+class Standard(FixedRate):
+    """Srivastava et al. 2014, in the inverted form: the units that stay are scaled up in training."""
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return _drop(x, self.rate, key) @ weight
+
+
+class DropConnect(FixedRate):
+    """Wan et al. 2013, with one mask on the weights for the whole batch."""
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return x @ _drop(weight, self.rate, key)
+
+
+class Gaussian(FixedRate):
+    """Srivastava et al. 2014: Gaussian noise with the mean and variance of standard dropout."""
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return _jitter(x, self.alpha, key) @ weight
+
+
+class Fast(FixedRate):
+    """Wang and Manning 2013: draw the outputs from the Gaussian that dropout would give them."""
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return _draw_outputs(x @ weight, self.alpha * (x**2 @ weight**2), key)
+
+
+class Variational(LearnedAlpha):
+    """Type A: Gaussian dropout with an α for each input unit."""
+
+    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
+        self.logit_alpha = jnp.full((1, shape[0]), logit(rate / (1 - rate)), jnp.float32)
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return _jitter(x, self.alpha, key) @ weight
+
+
+class VariationalB(LearnedAlpha):
+    """Type B: an α for each weight, with the local reparameterisation."""
+
+    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
+        self.logit_alpha = jnp.full(shape, logit(rate / (1 - rate)), jnp.float32)
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        return _draw_outputs(x @ weight, x**2 @ (self.alpha * weight**2), key)
+
+
+class Concrete(Dropout):
+    """Gal et al. 2017: a soft mask, so that the layer's rate has a gradient."""
+
+    logit_rate: Array
+
+    def __init__(self, rate: ArrayLike, shape: tuple[int, int]):
+        self.logit_rate = jnp.float32(logit(rate))
+
+    @property
+    def rate(self) -> Array:
+        return jax.nn.sigmoid(self.logit_rate)
+
+    def dropped(self, uniform: Array) -> Array:
+        return jax.nn.sigmoid((self.logit_rate + logit(uniform)) / CONCRETE_TEMPERATURE)
+
+    def __call__(self, x: Array, weight: Array, key: Array) -> Array:
+        uniform = jax.random.uniform(key, x.shape, x.dtype, 1e-7, 1 - 1e-7)
+        return (x * (1 - self.dropped(uniform)) / (1 - self.rate)) @ weight
+
+    def penalty(self, weight: Array, settings: Settings) -> Array:
+        rate, log_sigmoid = self.rate, jax.nn.log_sigmoid
+        entropy = -rate * log_sigmoid(self.logit_rate) - (1 - rate) * log_sigmoid(-self.logit_rate)
+        decay = settings.concrete_decay * jnp.square(weight).sum() / (1 - rate)
+        return decay - settings.concrete_entropy * len(weight) * entropy
+
+    def metrics(self) -> dict[str, Array]:
+        return {"rate": self.rate}
 
 
 def kl_divergence(alpha: Array) -> Array:
@@ -97,4 +154,24 @@ def kl_divergence(alpha: Array) -> Array:
     return 0.24570927 - 0.5 * jnp.log(alpha) - cubic
 
 
-DROPOUTS: dict[str, type[Dropout]] = {"standard": Standard, "gaussian": Gaussian, "variational": Variational}
+def _drop(x: Array, rate: Array, key: Array) -> Array:
+    return x * (jax.random.uniform(key, x.shape, x.dtype) >= rate) / (1 - rate)
+
+
+def _jitter(x: Array, alpha: Array, key: Array) -> Array:
+    return x * (1 + jnp.sqrt(alpha) * jax.random.normal(key, x.shape, x.dtype))
+
+
+def _draw_outputs(mean: Array, variance: Array, key: Array) -> Array:
+    return mean + jnp.sqrt(variance + 1e-8) * jax.random.normal(key, mean.shape, mean.dtype)
+
+
+DROPOUTS: dict[str, type[Dropout]] = {
+    "standard": Standard,
+    "dropconnect": DropConnect,
+    "gaussian": Gaussian,
+    "fast": Fast,
+    "variational": Variational,
+    "variational-b": VariationalB,
+    "concrete": Concrete,
+}

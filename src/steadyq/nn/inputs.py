@@ -68,3 +68,14 @@ def _one_hots(part: Part, array: Array) -> list[Array]:
         blocks.append(hot.reshape(array.shape[0], (stop - first) * count).astype(jnp.float32))
         first = stop
     return blocks
+
+
+def state_numbers(interface: Interface, observations: Observation) -> Array:
+    """Each observation's row in a table of all `interface.states`."""
+    numbers, stride = jnp.int32(0), 1
+    for part, array in zip(interface.parts, observations.parts, strict=True):
+        starts, counts = np.array(part.ranges, np.int32).T
+        entries = jnp.int32(array).reshape(array.shape[0], len(counts)) - starts[None]
+        numbers += (entries * (stride * counts.cumprod() // counts).astype(np.int32)[None]).sum(-1)
+        stride *= int(counts.prod())
+    return numbers

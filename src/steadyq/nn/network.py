@@ -1,117 +1,135 @@
-"""The Q-network."""
+"""The Q-network: from observations to values in the environment's own units."""
 
-import math
-from itertools import pairwise
+import dataclasses
+from abc import abstractmethod
+from functools import reduce
+from operator import itemgetter
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import Interface, Observation
-from steadyq.nn.dropout import DROPOUTS, Dropout
-from steadyq.nn.inputs import Scales, inputs
-from steadyq.nn.tracing import is_off
+from steadyq.imports import piece
+from steadyq.nn.inputs import Scales, inputs, state_numbers
+from steadyq.nn.layers import NETWORKS, Dense, Network
 from steadyq.settings import Settings
 
 
-class Dense(eqx.Module):
-    # The longer side is stored last: products with a few actions' columns then vectorise on a CPU.
-    stored: Array
-    transposed: bool = eqx.field(static=True)
-    bias: Array
-    dropout: Dropout | None
+class QFunction(eqx.Module):
+    interface: eqx.AbstractVar[Interface]
 
-    def __init__(self, shape: tuple[int, int], dropout: Dropout | None, key: Array):
-        bound = 1 / math.sqrt(shape[0])
-        weight_key, bias_key = jax.random.split(key)
-        self.stored = jax.random.uniform(weight_key, sorted(shape), jnp.float32, -bound, bound)
-        self.transposed = shape[0] > shape[1]
-        self.bias = jax.random.uniform(bias_key, (1, shape[1]), jnp.float32, -bound, bound)
-        self.dropout = dropout
-
-    @property
-    def weight(self) -> Array:
-        """Of shape (inputs, outputs)."""
-        return self.stored.T if self.transposed else self.stored
-
-    def __call__(self, x: Array, key: Array | None) -> Array:
-        if self.dropout is not None and key is not None:
-            x = self.dropout(x, key)
-        return x @ self.weight + self.bias
-
-
-@jax.custom_jvp
-def relu(x: Array) -> Array:
-    return jnp.maximum(x, 0)
-
-
-# The slope is read off the output, which the next layer keeps anyway, and applied without a select.
-relu.defjvps(lambda tangent, output, x: tangent * jnp.sign(output))
-
-
-def layer_norm(x: Array) -> Array:
-    centred = x - x.mean(-1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
-
-
-class QNetwork(eqx.Module):
-    """Dense layers with ReLU. As in the paper, dropout sits on the input and between the hidden layers."""
-
-    layers: tuple[Dense, ...]
-    scales: Scales | None
-    interface: Interface = eqx.field(static=True)
-    normalises_layers: bool = eqx.field(static=True)
-
-    def __init__(self, settings: Settings, interface: Interface, key: Array):
-        shapes = pairwise([interface.features, *settings.hidden, interface.actions])
-        rates = [settings.input_dropout_rate, *[settings.dropout_rate] * (len(settings.hidden) - 1), 0.0]
-        self.layers = tuple(
-            Dense(shape, _dropout(settings, rate, shape), jax.random.fold_in(key, depth))
-            for depth, (shape, rate) in enumerate(zip(shapes, rates, strict=True))
-        )
-        self.scales = Scales.start(interface) if settings.normalize else None
-        self.interface, self.normalises_layers = interface, settings.layer_norm
-
+    @abstractmethod
     def __call__(self, observations: Observation, key: Array | None = None) -> Array:
         """Q-values of shape (batch, actions). Without a key there is no noise: this is the mean network."""
-        x = inputs(self.interface, observations, stop_gradient(self.scales))
-        for depth, layer in enumerate(self.layers):
-            if depth:
-                x = relu(layer_norm(x) if self.normalises_layers else x)
-            x = layer(x, None if key is None else jax.random.fold_in(key, depth))
-        return x * self.unit
 
     def single(self, observation: Observation, key: Array | None = None) -> Array:
         return self(jax.tree.map(lambda x: x[None], observation), key)[0]
 
     @property
+    def is_noisy(self) -> bool:
+        return False
+
+
+class QNetwork(QFunction):
+    """With several members, as in Maxmin Q-learning, their arrays are stacked and Q is their minimum."""
+
+    trained: Any  # the arrays of a `Network`
+    scales: Scales | None
+    structure: Any = eqx.field(static=True)  # the rest of it
+    interface: Interface = eqx.field(static=True)
+    dueling: bool = eqx.field(static=True)
+    members: int = eqx.field(static=True)
+
+    @classmethod
+    def start(cls, settings: Settings, interface: Interface, key: Array) -> "QNetwork":
+        kind, outputs = piece(settings.network, NETWORKS), interface.actions + settings.dueling
+        keys = [key, *(jax.random.fold_in(key, ~jnp.uint32(n)) for n in range(1, settings.members))]
+        members = [
+            eqx.partition(kind(settings, interface.features, outputs, key), eqx.is_array) for key in keys
+        ]
+        trained, structure = members[0]
+        if settings.members > 1:
+            trained = jax.tree.map(lambda *each: jnp.stack(each), *(arrays for arrays, _ in members))
+        scales = Scales.start(interface) if settings.normalize else None
+        return cls(trained, scales, structure, interface, settings.dueling, settings.members)
+
+    def __call__(self, observations: Observation, key: Array | None = None) -> Array:
+        x = inputs(self.interface, observations, self.scales)
+        outputs = [body(x, key) for body in self.bodies]
+        return reduce(jnp.minimum, map(duel, outputs) if self.dueling else outputs) * self.unit
+
+    def holding(self, trained: Any, members: int | None = None) -> "QNetwork":
+        return dataclasses.replace(self, trained=trained, members=members or self.members)
+
+    @property
+    def bodies(self) -> list[Network]:
+        each = (
+            [jax.tree.map(itemgetter(n), self.trained) for n in range(self.members)]
+            if self.members > 1
+            else [self.trained]
+        )
+        return [eqx.combine(arrays, self.structure) for arrays in each]
+
+    @property
     def unit(self) -> ArrayLike:
         """The reward that the layers count as 1."""
-        return 1.0 if self.scales is None else stop_gradient(self.scales.reward_size)
+        return 1.0 if self.scales is None else self.scales.reward_size
 
     @property
     def is_noisy(self) -> bool:
-        return any(layer.dropout for layer in self.layers)
+        return bool(_noisy_layers(self.structure))
 
     def penalty(self, settings: Settings) -> ArrayLike:
-        return sum(layer.dropout.penalty(layer.weight, settings) for layer in self.layers if layer.dropout)
+        return sum(
+            layer.dropout.penalty(layer.weight, settings) for layer in _noisy_layers(self.bodies).values()
+        )
 
     def metrics(self) -> dict[str, Array]:
-        return {
-            f"method_{name}_{depth}": value
-            for depth, layer in enumerate(self.layers)
-            if layer.dropout
-            for name, value in layer.dropout.metrics().items()
+        """Those of the first member, and of its dropout layers by depth."""
+        body = self.bodies[0]
+        layers = _noisy_layers(body).items()
+        return body.metrics() | {
+            f"{name}_{depth}": x for depth, layer in layers for name, x in layer.dropout.metrics().items()
         }
 
 
-def skeleton(settings: Settings, interface: Interface) -> QNetwork:
-    """A network of shapes without numbers."""
-    return jax.eval_shape(lambda: QNetwork(settings, interface, jax.random.key(0)))
+class QTable(QFunction):
+    """The mean of one or more tables with a row for each state."""
+
+    tables: Array  # of shape (states, tables, actions)
+    interface: Interface = eqx.field(static=True)
+
+    @classmethod
+    def start(cls, settings: Settings, interface: Interface, key: Array) -> "QTable":
+        count = 2 if settings.learner == "double-q-learning" else 1
+        return cls(
+            tables=jnp.zeros((interface.states, count, interface.actions), jnp.float32), interface=interface
+        )
+
+    def __call__(self, observations: Observation, key: Array | None = None) -> Array:
+        return (
+            self.tables.at[state_numbers(self.interface, observations)].get(mode="promise_in_bounds").mean(1)
+        )
 
 
-def _dropout(settings: Settings, rate: float, shape: tuple[int, int]) -> Dropout | None:
-    return None if settings.dropout == "none" or is_off(rate) else DROPOUTS[settings.dropout](rate, shape)
+def duel(outputs: Array) -> Array:
+    """Wang et al. 2016: the first output is the state's value, and the others are advantages."""
+    value, advantages = outputs[:, :1], outputs[:, 1:]
+    return value + advantages - advantages.mean(-1, keepdims=True)
+
+
+def skeleton(settings: Settings, interface: Interface) -> QFunction:
+    """A Q-function of shapes without numbers."""
+    kind = QTable if settings.is_tabular else QNetwork
+    return jax.eval_shape(lambda: kind.start(settings, interface, jax.random.key(0)))
+
+
+def _noisy_layers(tree: Any) -> dict[int, Any]:
+    layers = (
+        leaf for leaf in jax.tree.leaves(tree, lambda x: isinstance(x, Dense)) if isinstance(leaf, Dense)
+    )
+    return {depth: layer for depth, layer in enumerate(layers) if layer.dropout is not None}

@@ -26,6 +26,7 @@ class Stream(IntEnum):
     RESET = auto()
     DYNAMICS = auto()
     EVALUATION = auto()
+    ACTING = auto()
 
     def key(self, seed: ArrayLike, step: ArrayLike = 0) -> Array:
         """A function of seed and step alone: no generator state has to be carried or saved."""

@@ -1,20 +1,21 @@
 """A network's arrays by name, as they are stored."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
-from steadyq.nn.network import QNetwork
+from steadyq.nn.network import QFunction
 
 Weights = Mapping[str, Any]
+Q = TypeVar("Q", bound=QFunction)
 
 
-def weights_of(network: QNetwork) -> dict[str, Any]:
+def weights_of(network: QFunction) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(network)}
 
 
-def with_weights(network: QNetwork, weights: Weights) -> QNetwork:
+def with_weights(network: Q, weights: Weights) -> Q:
     """The network with those of its arrays replaced that `weights` names."""
     return jax.tree.map_with_path(lambda path, own: weights.get(_name(path), own), network)
 

@@ -123,6 +123,10 @@ class _Graph:
                     "Reshape", x[0], self.sizes([kept.get(axis, 1) for axis in range(result.ndim)])
                 )
                 return node("Expand", aligned, self.sizes(result.shape))
+            case "gather" if (
+                options["slice_sizes"][0] == 1 and options["slice_sizes"][1:] == result.shape[1:]
+            ):
+                return node("GatherND", x[0], node("Cast", x[1], to=onnx.TensorProto.INT64))
             case "transpose":
                 return node("Transpose", *x, perm=options["permutation"])
             case "concatenate":
@@ -131,7 +135,18 @@ class _Graph:
                 return node(
                     "Slice", *x, self.sizes(options["start_indices"]), self.sizes(options["limit_indices"])
                 )
-            case "dot_general" if options["dimension_numbers"] == (((result.ndim - 1,), (0,)), ((), ())):
-                return node("MatMul", *x)
+            case "dot_general":
+                return node("Einsum", *x, equation=_einsum(equation))
             case name:
                 raise InputError(f"the network uses JAX's {name!r}, which cannot be exported to ONNX")
+
+
+def _einsum(equation: Any) -> str:
+    (left_summed, right_summed), (left_batch, right_batch) = equation.params["dimension_numbers"]
+    left, right = (
+        list(letters[: x.aval.ndim]) for letters, x in zip(("abcdef", "uvwxyz"), equation.invars, strict=True)
+    )
+    for on_left, on_right in zip((*left_summed, *left_batch), (*right_summed, *right_batch), strict=True):
+        right[on_right] = left[on_left]
+    result = [left[axis] for axis in left_batch] + [x for x in left + right if (x in left) != (x in right)]
+    return f"{''.join(left)},{''.join(right)}->{''.join(result)}"

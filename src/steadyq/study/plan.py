@@ -6,20 +6,24 @@ from itertools import islice
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from steadyq.agent.agent import start_agent
 from steadyq.agent.policy import Policy
-from steadyq.envs.sources import Source, name_of, open_task
+from steadyq.agent.replay import Transition
+from steadyq.envs.sources import Source, blame, name_of, open_task
 from steadyq.envs.spaces import Interface
 from steadyq.errors import InputError
 from steadyq.methods import DEFAULT_METHOD, parts, refuse_unused, resolve
 from steadyq.nn.weights import Weights, weights_of
-from steadyq.settings import Settings
+from steadyq.settings import PIECES, Settings
 from steadyq.store.manifest import Arm
 from steadyq.training.loop import Job
 
 MAX_SEEDS = 100_000
-ARCHITECTURE = ("hidden", "layer_norm", "normalize")
+ARCHITECTURE = ("learner", "network", "hidden", "layer_norm", "normalize", "dueling", "members")
 Seeds = int | str | Iterable[int]
 
 
@@ -47,6 +51,7 @@ def plan(
     numbers, planned = seed_numbers(seeds), []
     task = open_task(env, resolved[methods[0]])  # no method changes the environment
     for method, settings in resolved.items():
+        _try_tracing(method, settings, task.interface)
         arm = Arm(
             env=label or name_of(env),
             source=env if isinstance(env, str) else None,
@@ -63,15 +68,42 @@ def plan(
     return planned
 
 
+def _try_tracing(method: str, settings: Settings, interface: Interface) -> None:
+    """What can't be seen from the settings alone, such as a mistake in the user's own piece."""
+    if settings.is_tabular and not interface.states:
+        raise InputError(
+            f"{method} needs a table of all states, but these observations are continuous or too many"
+        )
+    if not any(isinstance(getattr(settings, name), type) for name in PIECES):
+        return
+
+    def one_step() -> Any:
+        seen, step = interface.blank(), jnp.int32(1)
+        agent = start_agent(settings, interface, jnp.uint32(0), {})
+        if (shape := agent.network(interface.blank(3)).shape) != (3, interface.actions):
+            raise InputError(f"for 3 observations and {interface.actions} actions, Q has shape {shape}")
+        if settings.dropout != "none" and settings.dropout_rate and not agent.network.is_noisy:
+            raise InputError("its network has no steadyq.Dense with a rate, so dropout would have no effect")
+        transition = Transition(
+            seen, agent.act(settings, seen, step), jnp.float32(0), seen, step > 0, step > 0
+        )
+        return agent.observe(settings, transition, step).metrics(settings, jax.random.key(0))
+
+    with blame(method):
+        jax.eval_shape(one_step)
+
+
 def _inherited(policy: Policy) -> dict[str, Any]:
     """What gives a policy's weights their meaning. A policy that already plays needs little exploring."""
-    return policy.settings.model_dump(include={*ARCHITECTURE, "gamma"}) | {"epsilon_start": 0.1}
+    return {name: getattr(policy.settings, name) for name in (*ARCHITECTURE, "gamma")} | {
+        "epsilon_start": 0.1
+    }
 
 
 def _first_weights(policy: Policy, settings: Settings, interface: Interface) -> Weights:
     policy.interface.refuse_misfit(interface)
     for name in ARCHITECTURE:
-        if getattr(settings, name) != (own := getattr(policy.settings, name)):
+        if settings.model_dump()[name] != (own := policy.settings.model_dump()[name]):
             raise InputError(f"{name} cannot change: the policy to start from has {name}={own}")
     # Dropout layers start afresh, at the new run's rates.
     return {name: np.asarray(x) for name, x in weights_of(policy.network).items() if ".dropout." not in name}

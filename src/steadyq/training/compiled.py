@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.actions import best_value, greedy
-from steadyq.agent.agent import Agent
+from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.base import JaxEnv
 from steadyq.envs.sources import Task
 from steadyq.envs.spaces import Interface, Observation
-from steadyq.nn.network import QNetwork
+from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
@@ -42,8 +42,8 @@ class CompiledDriver:
         self.state = _start(self.env, settings, task.interface, np.array(seeds, np.uint32), weights)
 
     @property
-    def networks(self) -> QNetwork:
-        return self.state.agent.learner.online
+    def networks(self) -> QFunction:
+        return self.state.agent.network
 
     def advance(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Train from step `start` to `stop`. Returns each step's reward, and whether it ended an episode."""
@@ -83,7 +83,7 @@ def move(
 @partial(jax.jit, static_argnames="interface")
 def _start(env: JaxEnv, settings: Settings, interface: Interface, seeds: Array, weights: Weights) -> State:
     def start(seed: Array) -> State:
-        agent = Agent.start(settings, interface, seed, weights)
+        agent = start_agent(settings, interface, seed, weights)
         return State(agent, env.reset(Stream.RESET.key(seed)), jnp.int32(0))
 
     return over_seeds(start, seeds)
@@ -95,7 +95,7 @@ def _advance(
 ) -> tuple[State, Array]:
     def one_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         (agent, env_state, episode_step), log = carry
-        interface = agent.learner.online.interface
+        interface = agent.network.interface
         observation = look(env, interface, env_state)
         action = agent.act(settings, observation, step)
         env_state, reward, terminated = move(
@@ -122,7 +122,7 @@ def _evaluate(
 ) -> Evaluation:
     def evaluate(agent: Agent) -> Evaluation:
         play_key, agent_key = jax.random.split(Stream.EVALUATION.key(agent.seed, step))
-        rollouts, optimal = _play(env, agent.learner.online, settings, overtime, optimal_values, play_key)
+        rollouts, optimal = _play(env, agent.network, settings, overtime, optimal_values, play_key)
         return Evaluation(
             returns=rollouts.reward.sum(0, where=rollouts.scored),
             lengths=rollouts.scored.sum(0),
@@ -135,7 +135,7 @@ def _evaluate(
 
 def _play(
     env: JaxEnv,
-    network: QNetwork,
+    network: QFunction,
     settings: Settings,
     overtime: int,
     optimal_values: Array | None,

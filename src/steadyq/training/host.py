@@ -1,7 +1,13 @@
-"""The driver for Gymnasium environments: a Python loop around one compiled call per step."""
+"""The driver for Gymnasium environments: a Python loop that acts, and a compiled one that learns.
 
-from collections.abc import Sequence
-from functools import partial
+Handing the whole agent to JAX at every step would cost more than an update does. So a copy of the
+network acts for a burst of `sync_every` steps, and the agent then observes them one by one, with
+the very updates that it would have made along the way.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
@@ -11,11 +17,11 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.actions import best_value, greedy
-from steadyq.agent.agent import Agent
+from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.sources import Task, open_host
 from steadyq.envs.spaces import Observation
-from steadyq.nn.network import QNetwork
+from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
@@ -31,41 +37,55 @@ class HostDriver:
     evaluations = 10
 
     def __init__(self, task: Task, settings: Settings, seeds: Sequence[int], weights: Weights):
-        (self.seed,), self.settings, self.step = seeds, settings, 0
+        (self.seed,), self.settings = seeds, settings
         self.env, self.evaluation_env = open_host(task.training), open_host(task.evaluation)
         self.optimal_values = task.optimal_values(settings)
-        self.agent = _start(settings, task.interface, np.uint32(self.seed), weights)
         self.observation = self.env.reset(self._reset_seeds(Stream.RESET, 0, 1)[0])
-        self.action = int(jax.jit(Agent.act)(self.agent, settings, self.observation, 0))
+        self._traced_settings = jax.device_put(settings)
+        self._burst = 1 if settings.is_tabular else settings.sync_every
+        self.agent = _start(settings, task.interface, np.uint32(self.seed), weights)
+        self._act = _bind(_act, jax.tree.map(jnp.copy, self.agent.actor), self._traced_settings)
 
     @property
-    def networks(self) -> QNetwork:
-        return jax.tree.map(lambda x: np.asarray(x)[None], self.agent.learner.online)
+    def networks(self) -> QFunction:
+        return jax.tree.map(lambda x: np.asarray(x)[None], self.agent.network)
 
     def advance(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        # JAX's cost per call grows with the number of arguments that it must look at or copy.
-        numbers, structure = jax.tree.flatten(self.settings)
-        packed_settings, (state, layout) = jnp.array(numbers), jax.tree.flatten(self.agent)
-        log = np.zeros((2, 1, stop - start), np.float32)
-        for self.step in range(start + 1, stop + 1):
-            successor, reward, terminated, last, _ = self.env.step(self.action)
-            following = self.env.reset() if last else successor
-            observations = jax.tree.map(lambda *each: np.array(each), self.observation, successor, following)
-            scalars = np.array(
-                [np.float32(reward).view(np.int32), self.action, terminated, last, self.step], np.int32
-            )
-            state, action = _step((structure, layout), packed_settings, state, observations, scalars)
-            self.observation, self.action = following, int(np.asarray(action))
-            log[:, 0, self.step - start - 1] = reward, last
-        self.agent = jax.tree.unflatten(layout, state)
-        return log[0], log[1] > 0
+        log = []
+        for first, end in pairwise(
+            [start, *(s for s in range(start + 1, stop) if s % self._burst == 0), stop]
+        ):
+            steps = self._collect(first, end)
+            self.agent, actor = _catch_up(self._traced_settings, self.agent, steps, first, end)
+            if end % self._burst == 0:
+                self._act = _bind(_act, actor, self._traced_settings)
+            log.append(np.stack([steps.reward, steps.last])[:, None, : end - first])
+        rewards, last = np.concatenate(log, axis=-1)
+        return rewards, last > 0
+
+    def _collect(self, start: int, stop: int) -> Transition:
+        """The transitions of these steps, stacked and padded to the length of a burst."""
+        observations, successors, scalars = [], [], []
+        for step in range(start, stop):
+            action = np.asarray(self._act(self.observation, np.int32(step))).item()
+            successor, reward, terminated, last, _ = self.env.step(action)
+            observations.append(self.observation)
+            successors.append(successor)
+            scalars.append((action, reward, terminated, last))
+            self.observation = self.env.reset() if last else successor
+
+        def stack(rows: list[Any]) -> Any:
+            return jax.tree.map(lambda *each: np.array(each), *rows, *rows[:1] * (self._burst - len(rows)))
+
+        actions, rewards, terminated, last = stack(scalars)
+        return Transition(stack(observations), actions, rewards, stack(successors), terminated, last)
 
     def evaluate(self, step: int, bias: bool = True) -> Evaluation:
         settings, exact = self.settings, self.optimal_values is not None
-        leaves, layout = jax.tree.flatten(self.agent.learner.online)
+        best = _bind(_best, self.agent.network)
 
         def choose(observation: Observation) -> tuple[int, float]:
-            action, value = np.asarray(_choose(layout, leaves, observation)).tolist()
+            action, value = np.asarray(best(observation)).tolist()
             return int(action), value
 
         overtime = horizon(settings.gamma) if bias and settings.bias and not exact else 0
@@ -93,28 +113,38 @@ class HostDriver:
         return np.random.SeedSequence([self.seed, stream, step]).generate_state(count).tolist()
 
 
-_start = jax.jit(Agent.start, static_argnames="interface")
+_start = jax.jit(start_agent, static_argnames="interface")
 
 
-@partial(jax.jit, static_argnames="layouts", donate_argnames="state")
-def _step(
-    layouts: tuple[Any, Any], numbers: Array, state: list[Array], observations: Observation, scalars: Array
-) -> tuple[list[Array], Array]:
-    """Observe a transition, then act on the observation that follows it."""
-    settings, agent = layouts[0].unflatten(numbers), layouts[1].unflatten(state)
-    before, successor, following = (jax.tree.map(itemgetter(index), observations) for index in range(3))
-    reward_bits, action, terminated, last, step = scalars
-    transition = Transition(
-        before, action, reward_bits.view(jnp.float32), successor, terminated > 0, last > 0
-    )
-    agent = agent.observe(settings, transition, step)
-    return jax.tree.leaves(agent), agent.act(settings, following, step)
+@partial(jax.jit, donate_argnames="agent")
+def _catch_up(
+    settings: Settings, agent: Agent, steps: Transition, start: Array, stop: Array
+) -> tuple[Agent, Agent]:
+    def observe(step: Array, agent: Agent) -> Agent:
+        return agent.observe(settings, jax.tree.map(itemgetter(step - start), steps), step + 1)
+
+    agent = jax.lax.fori_loop(start, stop, observe, agent)
+    return agent, agent.actor
 
 
-@partial(jax.jit, static_argnames="layout")
-def _choose(layout: Any, leaves: list[Array], observation: Observation) -> Array:
-    q = layout.unflatten(leaves).single(observation)
+def _act(actor: Agent, settings: Settings, observation: Observation, step: Array) -> Array:
+    return actor.act(settings, observation, step)
+
+
+def _best(network: QFunction, observation: Observation) -> Array:
+    q = network.single(observation)
     return jnp.array([greedy(q, observation.mask), best_value(q, observation.mask)])
+
+
+def _bind(function: Callable[..., Array], *first_arguments: Any) -> Callable[..., Array]:
+    """`partial(jit(function), ...)`, with the arguments taken apart once rather than at every call."""
+    arrays, layout = jax.tree.flatten(first_arguments)
+    return partial(_on_arrays(function, layout), arrays)
+
+
+@cache
+def _on_arrays(function: Callable[..., Array], layout: Any) -> Callable[..., Array]:
+    return jax.jit(lambda arrays, *rest: function(*layout.unflatten(arrays), *rest))
 
 
 @jax.jit

@@ -1,0 +1,38 @@
+"""Does each method do its job? Every one runs at its defaults, on seeds 0 to 9."""
+
+import steadyq
+from steadyq.analysis.text import estimate
+from steadyq.methods import MODIFIERS
+
+from timing import run_parts
+
+
+def cartpole():
+    methods = ["dqn", *MODIFIERS]
+    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True)
+    print("| Method | Score | Worst seed |\n|---|---|---|")
+    for row in results.summary.to_dict("records"):
+        print(f"| `{row['method']}` | {estimate(row, 'mean')} | {row['worst_seed']:.0f} |")
+
+
+def overestimation():
+    methods = ["dqn", "double", "averaged", "maxmin"]
+    results = steadyq.train("steadyq/NoisyGrid-v0", methods, steps=5_000, gamma=0.95, quiet=True)
+    print(
+        "\n| Method | Bias | Against `dqn` | Absolute error | Less overestimation? |\n|---|---|---|---|---|"
+    )
+    for row in results.summary.to_dict("records"):
+        cells = f"{row['bias']:.2f}", estimate(row, "bias_difference"), f"{row['abs_error']:.2f}"
+        print(f"| `{row['method']}` | {' | '.join(cells)} | {row['overestimation_verdict']} |")
+
+
+def exploration():
+    results = steadyq.train("steadyq/Lock-v0", ["dqn", "counts"], steps=6_000, gamma=0.95, quiet=True)
+    final = results.metrics.query("step == 6_000").groupby("method", sort=False)
+    print("\n| Method | Seeds that open the lock | Bias |\n|---|---|---|")
+    for method, seeds in final:
+        print(f"| `{method}` | {seeds.eval_return.sum():.0f} of {len(seeds)} | {seeds.bias.mean():.3f} |")
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, cartpole, overestimation, exploration)

@@ -1,0 +1,101 @@
+"""The layers between a network's features and its outputs."""
+
+import math
+from abc import abstractmethod
+from itertools import pairwise
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from steadyq.imports import piece
+from steadyq.nn.dropout import DROPOUTS, Dropout
+from steadyq.nn.tracing import is_off
+from steadyq.settings import Settings
+
+
+class Network(eqx.Module):
+    """From features of shape (batch, inputs) to (batch, outputs). Without a key there must be no noise."""
+
+    setting: ClassVar[str] = "network"
+
+    @abstractmethod
+    def __init__(self, settings: Settings, inputs: int, outputs: int, key: Array): ...
+
+    @abstractmethod
+    def __call__(self, x: Array, key: Array | None) -> Array: ...
+
+    def metrics(self) -> dict[str, Array]:
+        """Numbers to record at each evaluation."""
+        return {}
+
+
+class Dense(eqx.Module):
+    """A linear layer, with the method's kind of dropout on its input if it is given a rate."""
+
+    # The longer side is stored last: products with a few actions' columns then vectorise on a CPU.
+    stored: Array
+    transposed: bool = eqx.field(static=True)
+    bias: Array
+    dropout: Dropout | None
+
+    def __init__(self, settings: Settings, inputs: int, outputs: int, key: Array, rate: float = 0.0):
+        bound = 1 / math.sqrt(inputs)
+        weight_key, bias_key = jax.random.split(key)
+        self.stored = jax.random.uniform(weight_key, sorted((inputs, outputs)), jnp.float32, -bound, bound)
+        self.transposed = inputs > outputs
+        self.bias = jax.random.uniform(bias_key, (1, outputs), jnp.float32, -bound, bound)
+        noiseless = settings.dropout == "none" or is_off(rate)
+        self.dropout = None if noiseless else piece(settings.dropout, DROPOUTS)(rate, (inputs, outputs))
+
+    @property
+    def weight(self) -> Array:
+        """Of shape (inputs, outputs)."""
+        return self.stored.T if self.transposed else self.stored
+
+    def __call__(self, x: Array, key: Array | None = None) -> Array:
+        if self.dropout is None or key is None:
+            return x @ self.weight + self.bias
+        return self.dropout(x, self.weight, key) + self.bias
+
+
+class MLP(Network):
+    """Dense layers with ReLU. As in the paper, dropout sits on the input and between the hidden layers."""
+
+    layers: tuple[Dense, ...]
+    normalises: bool = eqx.field(static=True)
+
+    def __init__(self, settings: Settings, inputs: int, outputs: int, key: Array):
+        shapes = pairwise([inputs, *settings.hidden, outputs])
+        rates = [settings.input_dropout_rate, *[settings.dropout_rate] * (len(settings.hidden) - 1), 0.0]
+        self.layers = tuple(
+            Dense(settings, *shape, jax.random.fold_in(key, depth), rate)
+            for depth, (shape, rate) in enumerate(zip(shapes, rates, strict=True))
+        )
+        self.normalises = settings.layer_norm
+
+    def __call__(self, x: Array, key: Array | None) -> Array:
+        for depth, layer in enumerate(self.layers):
+            if depth:
+                x = relu(layer_norm(x) if self.normalises else x)
+            x = layer(x, None if key is None else jax.random.fold_in(key, depth))
+        return x
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    return jnp.maximum(x, 0)
+
+
+# The slope is read off the output, which the next layer keeps anyway, and applied without a select.
+relu.defjvps(lambda tangent, output, x: tangent * jnp.sign(output))
+
+
+def layer_norm(x: Array) -> Array:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
+
+
+NETWORKS: dict[str, type[Network]] = {"mlp": MLP}

@@ -20,10 +20,10 @@ DEFAULT_METHOD = "steady"
 STEADY = {
     "layer_norm": True,
     "normalize": True,
-    "n_step": 3,
+    "n_step": 5,
     "learning_rate": 2e-3,
     "anneal": True,
-    "target_rate": 0.005,
+    "target_rate": 0.02,
 }
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 
@@ -83,14 +83,20 @@ def parts(method: str) -> frozenset[str]:
     return names if names & BASES.keys() else names | {"dqn"}
 
 
-def resolve(method: str, explicit: Mapping[str, Any]) -> Settings:
-    """The settings of a method. Later wins: base, modifiers, explicit settings."""
+def resolve(method: str, explicit: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
+    """Later wins: the base, what is inherited from a policy, modifiers, explicit settings."""
+    if "learner" in explicit:
+        raise InputError(f"name the learner as a method, not as a setting: one of {', '.join(BASES)}")
     names = parts(method)
     base, *other_bases = sorted(names & BASES.keys())
     if other_bases:
         raise InputError(f"{method!r} names two bases, {base!r} and {other_bases[0]!r}; a method has one")
 
-    values, changes, changed_by = dict(BASES[base].changes), dict[str, Any](), dict[str, str]()
+    values, changes, changed_by = (
+        {**BASES[base].changes, **(inherited or {})},
+        dict[str, Any](),
+        dict[str, str](),
+    )
     for name in sorted(names - {base}):
         modifier = _modifier(name)
         if "learner" in values:

@@ -82,7 +82,7 @@ class Settings(Options):
     )
 
     learner: Literal["dqn", "q-learning", "double-q-learning", "sarsa"] = Field(
-        "dqn", description="a network with replay, or a table"
+        "dqn", description="set by the method's base"
     )
     gamma: float = Field(0.99, ge=0, le=1, description="discount")
     learning_rate: float = Field(5e-4, gt=0, description="the step size of Adam or of a table")
@@ -94,7 +94,7 @@ class Settings(Options):
     learning_starts: int = Field(1_000, ge=0, description="steps before the first update")
     train_every: int = Field(1, ge=1, description="steps between updates")
     sync_every: int = Field(
-        50, ge=1, le=1_000, description="steps between refreshes of the acting network on Gymnasium"
+        100, ge=1, le=1_000, description="steps between refreshes of the acting network on Gymnasium"
     )
 
     network: Piece = Field("mlp", description="the network, or module:name")

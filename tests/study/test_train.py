@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -100,6 +101,8 @@ def test_training_further_starts_from_the_policy(results):
     )
     with pytest.raises(steadyq.InputError, match=r"trained with action of shape \(\) \(2 categories"):
         steadyq.train("Acrobot-v1", init_from=results)
+    with pytest.raises(steadyq.InputError, match="dueling cannot change"):
+        steadyq.train("CartPole-v1", "dueling", init_from=results)
     with pytest.raises(steadyq.InputError, match="hidden cannot change"):
         steadyq.train("CartPole-v1", init_from=results.path, hidden=[8])
 
@@ -108,7 +111,7 @@ def test_evaluate_plays_the_baseline_on_the_same_episodes_and_records(results, t
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     policy = results.policy()
     table = steadyq.evaluate(
-        policy, episodes=5, baseline=lambda seen: policy.predict(seen), video=tmp_path / "a.gif"
+        policy, episodes=5, baseline=lambda seen, rule=policy.predict: rule(seen), video=tmp_path / "a.gif"
     )
     returns = table.groupby("player")["return"].agg(list)
     assert returns["policy"] == returns["baseline"]
@@ -149,6 +152,26 @@ def test_a_seed_has_the_same_bits_alone_on_one_core_from_an_unguarded_script(res
     )
     (weights,) = tmp_path.rglob("seed-2.safetensors")
     assert weights.read_bytes() == (results.path / "policies/1-gaussian/seed-2.safetensors").read_bytes()
+
+
+def test_on_an_accelerator_seeds_train_side_by_side_to_the_same_end(results, monkeypatch):
+    monkeypatch.setattr("steadyq.study.placement._suits_accelerator", lambda planned: True)
+    together = steadyq.train("CartPole-v1", "dqn", seeds=3, **SMALL)
+    np.testing.assert_allclose(together.metrics.q_mean, results.metrics.q_mean[:9], rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("metrics.csv", ",", ";", "no column"),
+        ("study.json", '"format_version": 1', '"format_version": 2', "newer steadyq"),
+    ],
+)
+def test_an_altered_folder_gets_a_clear_message(results, tmp_path, name, old, new, message):
+    copy = shutil.copytree(results.path, tmp_path / "copy")
+    (copy / name).write_text((copy / name).read_text().replace(old, new))
+    with pytest.raises(steadyq.InputError, match=message):
+        steadyq.report(copy)
 
 
 def test_an_unknown_keyword_names_the_nearest():

@@ -4,9 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from steadyq import RunError
 from steadyq.methods import resolve
 
-from probes import metrics, small
+from probes import metrics, run, small
 
 
 class Ledger(gym.Env):
@@ -38,6 +39,11 @@ def test_data_that_end_with_the_episode_give_figures_but_no_bias(env):
     )
     assert np.isnan(final.bias)
     assert not final.diverged
+
+
+def test_a_failing_environment_is_named_with_seed_step_and_line():
+    with pytest.raises(RunError, match=r"seed 3 at step 5: IndexError.*test_host.py, line"):
+        run(Ledger, small(), seed=3)
 
 
 def test_tuple_observations_train():

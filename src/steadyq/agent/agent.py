@@ -75,8 +75,14 @@ class DeepAgent(NamedTuple):
         """Remember the transition that completes `step` steps, and learn if it is time."""
         due = (step > settings.learning_starts) & (step % settings.train_every == 0)
         agent = self._remember(settings, transition)
+        none: Any = None  # the replay stays outside the loop, which is faster than carrying it through
+
+        def learn(_: Array, rest: DeepAgent) -> DeepAgent:
+            return rest._replace(replay=agent.replay)._learn(settings, step)._replace(replay=none)
+
         # A loop of one pass or none works in place, where `cond` would copy the whole state.
-        return jax.lax.fori_loop(0, jnp.int32(due), lambda _, agent: agent._learn(settings, step), agent)
+        rest = jax.lax.fori_loop(0, jnp.int32(due), learn, agent._replace(replay=none))
+        return rest._replace(replay=agent.replay)
 
     def metrics(self, settings: Settings, key: Array) -> dict[str, Array]:
         return learner_metrics(settings, self.learner, self.replay, key)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from steadyq.errors import InputError
+
 RUN = ["env", "method", "seed"]
 LOWER_IS_BETTER = ["bias", "abs_error", "loss"]
 MEASURES = [
@@ -32,13 +34,13 @@ def further_measures(table: pd.DataFrame) -> list[str]:
 def tidy(metrics: pd.DataFrame) -> pd.DataFrame:
     """Fill in the optional columns, and order the rows by environment, method, seed and step."""
     if missing := [name for name in [*RUN, "step", "eval_return"] if name not in metrics]:
-        raise ValueError(f"The metrics lack the columns {', '.join(missing)}.")
+        raise InputError(f"The metrics lack the columns {', '.join(missing)}.")
     if metrics.empty:
-        raise ValueError("The metrics hold no evaluations.")
+        raise InputError("The metrics hold no evaluations.")
     metrics = metrics.reset_index(drop=True)
     measures = metrics.reindex(columns=[*MEASURES, *further_measures(metrics)]).astype(float)
     if not np.isfinite(measures["eval_return"]).all():
-        raise ValueError("Every evaluation needs a finite eval_return.")
+        raise InputError("Every evaluation needs a finite eval_return.")
 
     table = metrics[["seed", "step"]].join(measures.where(np.isfinite(measures)))
     for name in "env", "method":

@@ -65,15 +65,16 @@ class Part:
         except (LookupError, TypeError, ValueError, OverflowError) as error:
             raise InputError(f"cannot read {self.name} from {whole!r:.200}: {error}") from None
 
-    def check(self, array: np.ndarray, batch: tuple[int, ...]) -> None:
+    def check(self, array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
         if array.shape != batch + self.shape:
             raise InputError(f"{self.name} has shape {array.shape}, but its space has shape {self.shape}")
         if self.counts:
             categories = array.reshape(*batch, len(self.counts)) - self.starts
             if ((categories < 0) | (categories >= self.counts)).any():
                 raise InputError(f"{self.name} is outside its space: {array}")
-        elif not np.isfinite(array).all():
+        elif np.count_nonzero(np.isfinite(array)) < array.size:  # cheaper than all(), at every step
             raise InputError(f"{self.name} is not finite: {array}")
+        return array
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class Interface:
         return (combinations + self.action.starts).reshape(-1, *self.action.shape)
 
     def action_number(self, own: Any) -> int:
-        self.action.check(choices := np.asarray(own), ())
+        choices = self.action.check(np.asarray(own), ())
         return int(
             np.ravel_multi_index(tuple(np.int32(choices).ravel() - self.action.starts), self.action.counts)
         )
@@ -145,9 +146,7 @@ class Interface:
 
     def read(self, observation: Any, mask: Any = None, batch: tuple[int, ...] = ()) -> Observation:
         """A checked copy of what the environment gave."""
-        arrays = tuple(part.pick(observation) for part in self.parts)
-        for part, array in zip(self.parts, arrays, strict=True):
-            part.check(array, batch)
+        arrays = tuple([part.check(part.pick(observation), batch) for part in self.parts])
         return Observation(arrays, self._read_mask(mask, batch))
 
     def read_any(self, given: Any, mask: Any) -> tuple[Observation, int | None]:

@@ -36,7 +36,9 @@ class Scales(eqx.Module):
         return Scales(steps, mean, variance, rewards, jnp.where(reward != 0, size, self.reward_size))
 
     def standardise(self, x: Array) -> Array:
-        return jnp.clip((x - self.mean) * jax.lax.rsqrt(self.variance + 1e-30), -CLIP, CLIP)
+        # Nothing was learned about a quantity that never varied, so a new value of it is ignored.
+        scale = jnp.where(self.variance > 0, jax.lax.rsqrt(self.variance), 0)
+        return jnp.clip((x - self.mean) * scale, -CLIP, CLIP)
 
 
 def inputs(interface: Interface, observations: Observation, scales: Scales | None) -> Array:

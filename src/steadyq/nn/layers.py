@@ -94,8 +94,11 @@ relu.defjvps(lambda tangent, output, x: tangent * jnp.sign(output))
 
 
 def layer_norm(x: Array) -> Array:
-    centred = x - x.mean(-1, keepdims=True)
-    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-6)
+    def mean(rows: Array) -> Array:  # as a product, which a CPU does faster than a sum
+        return jnp.matmul(rows, jnp.full(x.shape[1], 1 / x.shape[1], x.dtype), precision="highest")[:, None]
+
+    centred = x - mean(x)
+    return centred * jax.lax.rsqrt(mean(centred**2) + 1e-6)
 
 
 NETWORKS: dict[str, type[Network]] = {"mlp": MLP}

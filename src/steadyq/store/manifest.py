@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from steadyq.envs.spaces import Interface
 from steadyq.settings import Criteria, Settings
 
-FORMAT_VERSION = 1
 LIBRARIES = ("steadyq", "jax", "jaxlib", "equinox", "gymnasium", "numpy")
 
 
@@ -34,7 +33,7 @@ def _versions() -> dict[str, str]:
 
 
 class Manifest(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: Literal[1] = 1
     versions: dict[str, str] = Field(default_factory=_versions)
     device: str
     layout: Literal["report", "paper"] = "report"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, MutableMapping
 
 import pandas as pd
 import safetensors.numpy
+from pydantic import ValidationError
 
 from steadyq.errors import InputError
 from steadyq.nn.weights import Weights
@@ -14,6 +15,11 @@ from steadyq.training.history import History
 
 Files = MutableMapping[str, bytes]
 MANIFEST = "study.json"
+RUN = {"env": str, "method": str, "seed": int}
+COLUMNS: dict[str, dict[str, type]] = {  # that every such table has
+    "metrics": RUN | {"step": int, "eval_return": float, "eval_steps": int, "diverged": bool},
+    "episodes": RUN | {"kind": str, "step": int, "return": float, "length": int},
+}
 
 
 class Records:
@@ -27,7 +33,12 @@ class Records:
 
     @classmethod
     def open(cls, files: Files) -> "Records":
-        return cls(files, Manifest.model_validate_json(_read(files, MANIFEST)))
+        try:
+            return cls(files, Manifest.model_validate_json(_read(files, MANIFEST)))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
+            raise InputError(f"{files}: {MANIFEST} is damaged, or from a newer steadyq ({cause})") from None
 
     def write_weights(self, arm: Arm, seed: int, weights: Weights) -> None:
         self.files[self._policy_name(arm, seed)] = safetensors.numpy.save(dict(weights))
@@ -41,17 +52,25 @@ class Records:
             run = {"env": arm.env, "method": arm.method, "seed": seed}
             metrics += [run | row for row in history.metrics]
             episodes += [(*run.values(), *episode) for episode in history.episodes]
-        columns = ["env", "method", "seed", "kind", "step", "return", "length"]
         self._write_table("metrics", pd.DataFrame(metrics))
-        self._write_table("episodes", pd.DataFrame(episodes, columns=columns))
+        self._write_table("episodes", pd.DataFrame(episodes, columns=list(COLUMNS["episodes"])))
 
     def table(self, name: str) -> pd.DataFrame:
         content = io.BytesIO(_read(self.files, f"{name}.csv"))
-        return pd.read_csv(content, dtype={"env": str, "method": str}, keep_default_na=False, na_values="")
+        try:
+            table = pd.read_csv(
+                content, dtype={"env": str, "method": str}, keep_default_na=False, na_values=""
+            )
+            if missing := COLUMNS[name].keys() - set(table.columns):
+                raise ValueError(f"it has no column {min(missing)!r}")
+            return table.dropna(how="all", ignore_index=True).astype(COLUMNS[name])
+        except ValueError as error:
+            raise InputError(f"{self.files}: {name}.csv is not as steadyq wrote it: {error}") from None
 
     def _write_table(self, name: str, table: pd.DataFrame) -> None:
-        # Training is in float32, so further digits would be noise.
-        self.files[f"{name}.csv"] = table.to_csv(index=False, float_format="%.8g").encode()
+        # Training is in float32, so further digits would be noise. `float` keeps the point in 500.0.
+        text = table.to_csv(index=False, float_format=lambda number: str(float(f"{number:.8g}")))
+        self.files[f"{name}.csv"] = text.encode()
 
     def _policy_name(self, arm: Arm, seed: int) -> str:
         label = re.sub(r"[^A-Za-z0-9+]+", "-", arm.method)[:60]

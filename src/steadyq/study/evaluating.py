@@ -43,7 +43,7 @@ def evaluate(
 
     `trained` is a run folder, its results or a policy. `env_kwargs` change those that the study
     evaluated with; another `env` starts from none. `baseline` takes an observation, and the mask too
-    if it has a second parameter, and returns an action.
+    if its second parameter is required or named so, and returns an action.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes={episodes}: must be from 1 to {MAX_EPISODES:,}")
@@ -54,6 +54,8 @@ def evaluate(
     same = name_of(source) == policy.origin.env or env is None
     kwargs = (settings.env_kwargs | settings.eval_env_kwargs if same else {}) | (env_kwargs or {})
     rule = find(baseline) if isinstance(baseline, str) else baseline
+    if rule is not None and not callable(rule):
+        raise InputError(f"the baseline {baseline!r} is not a function")
     if video is not None:
         _record(policy, source, kwargs, new_file(video))
 
@@ -86,7 +88,8 @@ def _open(policy: Policy, source: Source, kwargs: dict[str, Any]) -> HostEnv:
 
 def _acting(host: HostEnv, rule: Callable[..., Any]) -> Chooser:
     """A rule sees what the environment itself gave, and answers with one of the environment's own actions."""
-    arguments = 1 + (len(inspect.signature(rule).parameters) > 1 and host.interface.masked)
+    further = list(inspect.signature(rule).parameters.values())[1:2]
+    arguments = 1 + any("mask" in second.name or second.default is second.empty for second in further)
 
     def choose(observation: Observation) -> tuple[int, float]:
         own = rule(*host.latest[:arguments])

@@ -1,8 +1,11 @@
 """Where runs train: side by side on an accelerator, or one after another on each CPU core."""
 
+import os
 import pickle
 import queue
 import signal
+import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -85,6 +88,14 @@ def _start_worker(steps_taken: Any) -> None:
     _steps_taken = steps_taken
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing each call to a thread only adds delay
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_exit_without, args=[os.getppid()], daemon=True).start()
+
+
+def _exit_without(parent: int) -> None:
+    """A parent that was killed could not stop its workers."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _tell(steps: int) -> None:

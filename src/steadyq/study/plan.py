@@ -23,7 +23,7 @@ from steadyq.store.manifest import Arm
 from steadyq.training.loop import Job
 
 MAX_SEEDS = 100_000
-ARCHITECTURE = ("learner", "network", "hidden", "layer_norm", "normalize", "dueling", "members")
+ARCHITECTURE = ("network", "hidden", "layer_norm", "normalize", "dueling", "members")
 Seeds = int | str | Iterable[int]
 
 
@@ -43,7 +43,7 @@ def plan(
     default = DEFAULT_METHOD if init_from is None else init_from.origin.method
     methods = [methods] if isinstance(methods, str) else list(methods) or [default]
     inherited = {} if init_from is None else _inherited(init_from)
-    resolved = {method: resolve(method, inherited | dict(explicit)) for method in methods}
+    resolved = {method: resolve(method, explicit, inherited) for method in methods}
     if len({parts(method) for method in methods}) < len(methods):
         raise InputError(f"the same method is named twice in {' '.join(methods)}")
     refuse_unused(explicit, resolved.values())
@@ -102,7 +102,7 @@ def _inherited(policy: Policy) -> dict[str, Any]:
 
 def _first_weights(policy: Policy, settings: Settings, interface: Interface) -> Weights:
     policy.interface.refuse_misfit(interface)
-    for name in ARCHITECTURE:
+    for name in "learner", *ARCHITECTURE:
         if settings.model_dump()[name] != (own := policy.settings.model_dump()[name]):
             raise InputError(f"{name} cannot change: the policy to start from has {name}={own}")
     # Dropout layers start afresh, at the new run's rates.

@@ -21,6 +21,7 @@ from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.sources import Task, open_host
 from steadyq.envs.spaces import Observation
+from steadyq.errors import RunError, describe
 from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
@@ -65,20 +66,30 @@ class HostDriver:
 
     def _collect(self, start: int, stop: int) -> Transition:
         """The transitions of these steps, stacked and padded to the length of a burst."""
-        observations, successors, scalars = [], [], []
+        seen, scalars = list[Observation](), []
         for step in range(start, stop):
-            action = np.asarray(self._act(self.observation, np.int32(step))).item()
-            successor, reward, terminated, last, _ = self.env.step(action)
-            observations.append(self.observation)
-            successors.append(successor)
+            action = np.asarray(self._act(self.observation, np.array(step, np.int32))).item()
+            try:
+                successor, reward, terminated, last, _ = self.env.step(action)
+                seen += self.observation, successor
+                self.observation = self.env.reset() if last else successor
+            except Exception as error:
+                raise self._failure(f"at step {step + 1}", error) from error
             scalars.append((action, reward, terminated, last))
-            self.observation = self.env.reset() if last else successor
 
-        def stack(rows: list[Any]) -> Any:
-            return jax.tree.map(lambda *each: np.array(each), *rows, *rows[:1] * (self._burst - len(rows)))
+        def stack(column: Sequence[Any]) -> Any:
+            return (
+                None if column[0] is None else np.array([*column, *[column[0]] * (self._burst - len(column))])
+            )
 
-        actions, rewards, terminated, last = stack(scalars)
-        return Transition(stack(observations), actions, rewards, stack(successors), terminated, last)
+        def stack_observations(observations: list[Observation]) -> Observation:
+            parts, masks = zip(*observations, strict=True)
+            return Observation(tuple(map(stack, zip(*parts, strict=True))), stack(masks))
+
+        actions, rewards, *ends = map(stack, zip(*scalars, strict=True))
+        return Transition(
+            stack_observations(seen[::2]), actions, rewards, stack_observations(seen[1::2]), *ends
+        )
 
     def evaluate(self, step: int, bias: bool = True) -> Evaluation:
         settings, exact = self.settings, self.optimal_values is not None
@@ -89,10 +100,14 @@ class HostDriver:
             return int(action), value
 
         overtime = horizon(settings.gamma) if bias and settings.bias and not exact else 0
-        episodes = [
-            play(self.evaluation_env, choose, seed, settings, overtime * (index < OVERTIME_EPISODES))
-            for index, seed in enumerate(self._reset_seeds(Stream.EVALUATION, step, settings.eval_episodes))
-        ]
+        seeds = self._reset_seeds(Stream.EVALUATION, step, settings.eval_episodes)
+        try:
+            episodes = [
+                play(self.evaluation_env, choose, seed, settings, overtime * (index < OVERTIME_EPISODES))
+                for index, seed in enumerate(seeds)
+            ]
+        except Exception as error:
+            raise self._failure(f"in the evaluation at step {min(step, settings.steps)}", error) from error
         complete = not overtime or all(episode.terminated for episode in episodes)
         rollouts, states = _side_by_side(episodes if complete else episodes[:OVERTIME_EPISODES])
         truth = None if self.optimal_values is None else self.optimal_values[states]
@@ -108,6 +123,9 @@ class HostDriver:
     def close(self) -> None:
         self.env.close()
         self.evaluation_env.close()
+
+    def _failure(self, when: str, error: Exception) -> RunError:
+        return RunError(f"the environment failed on seed {self.seed} {when}: {describe(error)}")
 
     def _reset_seeds(self, stream: Stream, step: int, count: int) -> list[int]:
         return np.random.SeedSequence([self.seed, stream, step]).generate_state(count).tolist()

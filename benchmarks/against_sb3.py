@@ -19,7 +19,7 @@ def driver():
     """Plain DQN, with the same network and updates in both."""
     print("| Task | Seeds | steadyq | Stable-Baselines3 | Lead |\n|---|---|---|---|---|")
     for env in "CartPole-v1", "LunarLander-v3":
-        for seeds, our_steps, their_steps in (10, 15_000, 2_500), (1, 40_000, 4_000):
+        for seeds, our_steps, their_steps in (10, 11_000, 2_000), (1, 31_000, 3_000):
             ours = updates_per_second("steadyq_dqn", our_steps, "--env", env, *ON_GYMNASIUM, seeds=seeds)
             theirs = updates_per_second("sb3_dqn", their_steps, "--env", env, seeds=seeds, pinned=True)
             print(f"| {env} | {seeds} | {ours:,.0f} | {theirs:,.0f} | {ours / theirs:.1f}× |", flush=True)
@@ -46,7 +46,7 @@ def slow_environment():
 
 def solved_seed():
     """Each at its recommended settings. Only steadyq's time includes start-up and scoring."""
-    seeds, start = range(1_000, 1_016), cpu_seconds()
+    seeds, start = range(1_000, 1_008), cpu_seconds()
     results = steadyq.train("CartPole-v1", seeds=seeds, eval_every=50_000, eval_episodes=100, quiet=True)
     ours = results.metrics.eval_return.to_numpy(), cpu_seconds() - start
     reports = run_peer("sb3_zoo", 50_000, seeds=seeds, pinned=True)

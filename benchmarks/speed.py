@@ -8,15 +8,15 @@ import numpy as np
 
 from timing import CORES, command_cost, run_parts, updates_per_second
 
-STEPS, REPEATS = 20_000, 3
+STEPS, REPEATS = 15_000, 2
 CONTENDERS = {
     "steadyq": lambda: updates_per_second("steadyq_dqn", STEPS),
     "steadyq, gaussian": lambda: updates_per_second("steadyq_dqn", STEPS, "--method", "gaussian"),
     "plain JAX": lambda: updates_per_second("plain_jax", STEPS),
     "plain JAX, a process per core": lambda: updates_per_second("plain_jax", STEPS, pinned=True),
     # The slow peers take fewer steps; their cost per update does not depend on the length.
-    "rejax, a process per core": lambda: updates_per_second("rejax_dqn", STEPS // 4, pinned=True),
-    "Stable-Baselines3, a process per core": lambda: updates_per_second("sb3_dqn", 3_000, pinned=True),
+    "rejax, a process per core": lambda: updates_per_second("rejax_dqn", 4_000, pinned=True),
+    "Stable-Baselines3, a process per core": lambda: updates_per_second("sb3_dqn", 2_500, pinned=True),
 }
 
 
@@ -52,7 +52,7 @@ def peers():
 
 def commands():
     print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
-    short = "train CartPole-v1 dqn --steps 5000"
+    short = "train CartPole-v1 dqn --steps 2000"
     for arguments in "--help", f"{short} --seeds 10", f"{short} --seeds 100", "paper":
         print("| `steadyq {}` | {:.1f} | {:.2f} |".format(arguments, *command_cost(arguments)))
 

@@ -50,9 +50,15 @@ def awkward(action_space):
         (spaces.MultiDiscrete([2, 3], start=[4, -1]), "variational", [5, 1]),
     ],
 )
-def test_actions_are_legal_in_training_predict_and_export(action_space, method, best, tmp_path):
+def test_actions_are_legal_in_training_predict_and_export(action_space, method, best, tmp_path, monkeypatch):
+    entry = gym.envs.registration.EnvSpec("Awkward-v0", lambda: awkward(action_space))
+    monkeypatch.setitem(gym.registry, entry.id, entry)  # as in a notebook, where workers can't see it
     results = steadyq.train(
-        lambda: awkward(action_space), method, seeds=1, normalize=True, **SMALL | {"steps": 1_500}
+        lambda: gym.make("Awkward-v0", disable_env_checker=True),
+        method,
+        seeds=1,
+        normalize=True,
+        **SMALL | {"steps": 1_500},
     )
     policy, env = results.policy(), awkward(action_space)
     seen, masks = zip(*((env.reset(seed=seed)[0], env.action_masks()) for seed in range(50)), strict=True)

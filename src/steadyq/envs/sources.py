@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from steadyq.envs.adapters import Gymnax, to_gymnasium
 from steadyq.envs.base import JaxEnv
@@ -116,6 +116,8 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: Settings) -> Task
             discrete = isinstance(env.observation_space, gym.spaces.Discrete)
             return Task(host.interface, maker, maker, env.model() if discrete else None, env.ceiling())
         model, core = published_model(host), host.env.unwrapped
+    if core.spec and core.spec.id in gym.registry:  # a function may call `gym.make` on an id of its own
+        maker = partial(_make_registered, _portable_spec(core.spec.id), maker)
     if may_compile and model is not None and type(core).__module__.startswith("gymnasium.envs.toy_text"):
         starts, limit = core.get_wrapper_attr("initial_state_distrib"), host.max_episode_steps
         return Task.compiled(Table(table=model, start_probability=starts, max_episode_steps=limit))
@@ -141,12 +143,21 @@ def _find(text: str) -> Callable[..., Any]:
     if name.startswith("gymnax/"):
         return partial(Gymnax, name.removeprefix("gymnax/"))
     if name in gym.registry:
-        # Workers have a registry of their own, so they get the entry itself.
-        spec = gym.registry[name]
-        creator: Any = (
-            load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        )
-        return partial(gym.make, dataclasses.replace(spec, entry_point=creator), disable_env_checker=True)
+        return partial(gym.make, _portable_spec(name), disable_env_checker=True)
     if callable(function := getattr(module, name, None)):
         return function
     raise unknown("environment", name, gym.registry)
+
+
+def _portable_spec(env_id: str) -> EnvSpec:
+    """Workers have a registry of their own, and no notebook to import from."""
+    spec = gym.registry[env_id]
+    creator: Any = spec.entry_point
+    return dataclasses.replace(
+        spec, entry_point=load_env_creator(creator) if isinstance(creator, str) else creator
+    )
+
+
+def _make_registered(spec: EnvSpec, maker: Maker) -> gym.Env:
+    gym.registry.setdefault(spec.id, spec)
+    return maker()

@@ -1,7 +1,7 @@
 """A finished study: its tables, its policies and its report."""
 
 import os
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from steadyq.envs.exact import optimal_values
 from steadyq.envs.gridworld import Gridworld
 from steadyq.errors import InputError, unknown
 from steadyq.methods import parts
+from steadyq.nn.weights import Weights
 from steadyq.settings import Criteria
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Arm
@@ -46,32 +47,23 @@ class Results:
     def policy(self, method: str | None = None, seed: int | None = None, *, env: str | None = None) -> Policy:
         """The final policy of a run. If several runs fit, it is the one whose last evaluation is best."""
         arms = self._arms(method, env)
-        runs = self.metrics[
-            (self.metrics.env == arms[0].env) & self.metrics.method.isin([a.method for a in arms])
-        ]
-        if seed is not None and seed not in runs.seed.to_numpy():
-            raise unknown("seed", str(seed), map(str, runs.seed.unique()))
-        by_run = runs.groupby(["method", "seed"])
-        sound = by_run.last().assign(steadiness=by_run.eval_return.mean()).query("not diverged")
-        ranked = sound.sort_values(["eval_return", "steadiness"], ascending=False, kind="stable").index
-        candidates = [(name, number) for name, number in ranked if seed in (None, number)]
+        on_env = self.metrics[self.metrics.env == arms[0].env]
+        ranking = _sound_runs_best_first(on_env[on_env.method.isin([arm.method for arm in arms])])
+        if seed is not None and seed not in on_env.seed.to_numpy():
+            raise unknown("seed", str(seed), map(str, on_env.seed.unique()))
+        candidates = [(name, number) for name, number in ranking if seed in (None, number)]
         if not candidates:
             raise InputError("there is no policy to use: training diverged")
-        method, seed = candidates[0]
 
+        method, seed = candidates[0]
         arm = next(arm for arm in arms if arm.method == method)
-        fresh = self.episodes.query(
-            "kind == 'test' and env == @arm.env and method == @method and seed == @seed"
-        )["return"]
-        score = Score(float(fresh.mean()), float(fresh.std() / np.sqrt(len(fresh))), len(fresh))
-        origin, weights = (
-            Origin(arm.env, arm.source, arm.method, int(seed)),
-            partial(self.records.weights, arm),
-        )
-        all_seeds = [number for name, number in sound.index if name == method]
-        return Policy(
-            arm.settings, arm.interface, weights(seed), origin, score, lambda: list(map(weights, all_seeds))
-        )
+        origin = Origin(arm.env, arm.source, arm.method, int(seed))
+
+        def all_seeds() -> list[Weights]:
+            return [self.records.weights(arm, number) for name, number in ranking if name == method]
+
+        weights = self.records.weights(arm, seed)
+        return Policy(arm.settings, arm.interface, weights, origin, self._fresh_score(origin), all_seeds)
 
     def notes(self) -> list[str]:
         """What evaluation cost where steps are dear, and where it had to cut episodes."""
@@ -104,6 +96,11 @@ class Results:
             )
         return analysis.render_report(self.metrics, criteria, context)
 
+    def _fresh_score(self, run: Origin) -> Score:
+        own = "kind == 'test' and env == @run.env and method == @run.method and seed == @run.seed"
+        returns = self.episodes.query(own)["return"]
+        return Score(float(returns.mean()), float(returns.std() / np.sqrt(len(returns))), len(returns))
+
     def _arms(self, method: str | None, env: str | None) -> list[Arm]:
         envs = list(dict.fromkeys(arm.env for arm in self.records.manifest.arms))
         if env is None and len(envs) > 1:
@@ -128,6 +125,13 @@ def policy_of(trained: Trained, method: str | None = None, seed: int | None = No
 def load(path: str | os.PathLike[str]) -> Results:
     """Read a run folder. No code in it or named by it is run."""
     return Results(Records.open(Folder(path)))
+
+
+def _sound_runs_best_first(metrics: pd.DataFrame) -> list[tuple[str, int]]:
+    """By the last evaluation. Many runs tie at a task's ceiling, and then the whole curve decides."""
+    by_run = metrics.groupby(["method", "seed"])
+    final = by_run.last().assign(whole_curve=by_run.eval_return.mean()).query("not diverged")
+    return list(final.sort_values(["eval_return", "whole_curve"], ascending=False, kind="stable").index)
 
 
 def _grid_values(gamma: float) -> np.ndarray:

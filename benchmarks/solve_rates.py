@@ -14,8 +14,8 @@ TASKS = {  # steps, the score that counts as solved, seeds
     "Acrobot-v1": (100_000, -100, 64),
     "MountainCar-v0": (120_000, -110, 64),
     "LunarLander-v3": (200_000, 200, 16),
-    "FrozenLake-v1": (200_000, 0.95, 4),
-    "Taxi-v4": (200_000, 0.95, 4),
+    "FrozenLake-v1": (200_000, 0.95, 16),
+    "Taxi-v4": (200_000, 0.95, 16),
 }
 
 

@@ -23,7 +23,8 @@ STEADY = {
     "n_step": 5,
     "learning_rate": 2e-3,
     "anneal": True,
-    "target_rate": 0.02,
+    "cut_returns": True,
+    "exploration_hold": 32,
 }
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 

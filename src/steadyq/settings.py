@@ -122,6 +122,7 @@ class Settings(Options):
     )
     snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
     n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
+    cut_returns: bool = Field(False, description="end an n-step return before an action that was not greedy")
     tightening: float = Field(0.0, ge=0, description="λ, the weight of the bounds from neighbouring steps")
     tightening_steps: int = Field(4, ge=1, le=100, description="neighbours on each side that give bounds")
 
@@ -135,6 +136,9 @@ class Settings(Options):
     epsilon_start: float = Field(1.0, ge=0, le=1, description="chance of a random action at first")
     epsilon_end: float = Field(0.05, ge=0, le=1, description="chance of a random action in the end")
     exploration_fraction: float = Field(0.2, ge=0, le=1, description="share of the steps over which ε falls")
+    exploration_hold: int = Field(
+        1, ge=1, le=2**20, description="the most steps that a random action lasts: 1, 2, 4, ..."
+    )
     epsilon_decay: float = Field(
         0.0, ge=0, le=1, description="a table divides ε by a state's visits to this power"
     )
@@ -197,6 +201,8 @@ class Settings(Options):
             "noise in acting or in targets needs dropout at a rate above 0": (
                 (self.noisy_acting or self.noisy_targets) and (self.dropout == "none" or not highest_rate)
             ),
+            f"exploration_hold={self.exploration_hold} is not a power of two": self.exploration_hold.bit_count()
+            > 1,
             "tightening needs gamma above 0: its upper bounds divide by it": self.tightening
             and not self.gamma,
         }

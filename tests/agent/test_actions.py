@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from steadyq.agent.actions import epsilon, epsilon_greedy
+from steadyq.agent.actions import epsilon, epsilon_greedy, exploration_key
 from steadyq.methods import resolve
 from steadyq.nn.random import Stream
 
@@ -23,3 +23,16 @@ def test_actions_have_the_epsilon_greedy_frequencies(mask, frequencies):
     keys = jax.random.split(Stream.EXPLORATION.key(0), 40_000)
     actions = jax.vmap(lambda key: epsilon_greedy(jnp.array([0, 1e6, -1, 2]), mask, 0.2, key))(keys)
     np.testing.assert_allclose(np.bincount(actions) / len(keys), frequencies, rtol=0.08)
+
+
+def test_held_exploration_comes_in_runs_at_the_same_overall_rate():
+    def actions(hold):
+        settings = resolve("dqn", {"exploration_hold": hold})
+        keys = jax.vmap(lambda step: exploration_key(settings, 0, step))(jnp.arange(400_000))
+        return np.asarray(jax.vmap(lambda key: epsilon_greedy(jnp.eye(10)[0], None, 0.1, key))(keys))
+
+    for hold in 1, 32:
+        chosen = actions(hold)
+        assert (chosen != 0).mean() == pytest.approx(0.09, abs=0.005)
+        blocks = chosen.reshape(-1, 32)
+        assert ((blocks != 0) & (blocks == blocks[:, :1])).all(1).any() == (hold == 32)

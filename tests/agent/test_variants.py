@@ -75,7 +75,9 @@ def test_priorities_by_hand():
     np.testing.assert_allclose(
         tree.draw(settings, settings.steps, KEY)[1][first], [1, 2**-0.6, 4**-0.6], atol=1e-3
     )
-    assert tree.admit(jnp.array([17, 18])).levels[0][1, 1:3].tolist() == pytest.approx([4**0.6, 0], abs=1e-3)
+    assert tree.admit(jnp.array([17, 18])).levels[0].ravel()[17:19].tolist() == pytest.approx(
+        [4**0.6, 0], abs=1e-3
+    )
 
 
 def test_priorities_never_drift_into_empty_slots():

@@ -95,6 +95,17 @@ def test_held_out_conditions_are_used_for_evaluation_alone(backend):
     assert (final.train_return, final.eval_return) == (3, 7)
 
 
+def test_cut_returns_learn_the_greedy_policys_value_from_random_play():
+    """Uncut returns would take in the random actions, and fall far short of V*."""
+    random_play = {"epsilon_end": 1, "n_step": 5, "hidden": (32, 32)}
+    cut, uncut = (
+        metrics(Gridworld(3), small(**QUICK | random_play, cut_returns=cut)).bias.iloc[-1]
+        for cut in (True, False)
+    )
+    assert abs(cut) < 0.2
+    assert uncut < -0.5
+
+
 def test_seeds_in_a_group_differ_in_everything_and_match_their_lone_runs():
     env, settings = CartPole(200), small("gaussian", steps=60)
     runs = train_seeds(Job(Task.compiled(env), settings, {}), range(8), lambda steps: None)

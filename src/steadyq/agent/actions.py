@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from steadyq.nn.random import Stream
 from steadyq.settings import Settings
 
 
@@ -30,6 +31,19 @@ def epsilon(settings: Settings, step: Array) -> Array:
     progress = jnp.minimum(step / jnp.maximum(settings.exploration_fraction * settings.steps, 1), 1)
     progress = jnp.where(step < settings.learning_starts, 0, progress)
     return settings.epsilon_start + progress * (settings.epsilon_end - settings.epsilon_start)
+
+
+def exploration_key(settings: Settings, seed: Array, step: Array) -> Array:
+    """Steps that share a key share their choice, so random actions last for 1, 2, 4, ... steps.
+
+    Dithering goes nowhere where momentum matters (Dabney et al. 2021). Each step's chance is still ε.
+    """
+    if doublings := settings.exploration_hold.bit_length() - 1:
+        shift = jax.random.randint(
+            Stream.HOLDING.key(seed, step >> doublings), (), 0, doublings + 1, jnp.int32
+        )
+        step = step >> shift << shift
+    return Stream.EXPLORATION.key(seed, step)
 
 
 def epsilon_greedy(q: Array, mask: Array | None, epsilon: Array, key: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.agent.actions import epsilon, epsilon_greedy
+from steadyq.agent.actions import epsilon, epsilon_greedy, exploration_key, greedy
 from steadyq.agent.curiosity import Curiosity
 from steadyq.agent.diagnostics import learner_metrics
 from steadyq.agent.learner import Learner
@@ -68,7 +68,7 @@ class DeepAgent(NamedTuple):
         if self.curiosity:
             q += self.curiosity.value(settings, self.network, observation)
         return epsilon_greedy(
-            q, observation.mask, epsilon(settings, step), Stream.EXPLORATION.key(self.seed, step)
+            q, observation.mask, epsilon(settings, step), exploration_key(settings, self.seed, step)
         )
 
     def observe(self, settings: Settings, transition: Transition, step: Array) -> "DeepAgent":
@@ -87,13 +87,18 @@ class DeepAgent(NamedTuple):
     def metrics(self, settings: Settings, key: Array) -> dict[str, Array]:
         return learner_metrics(settings, self.learner, self.replay, key)
 
+    def _greedy(self, observation: Observation) -> Array:
+        return greedy(self.network.single(observation), observation.mask)
+
     def _remember(self, settings: Settings, step: Transition) -> "DeepAgent":
         interface, scales, slot = self.network.interface, self.network.scales, self.replay.next_slot
         return self._replace(
             learner=self.learner.with_scales(
                 scales and scales.after(interface, step.observation, step.reward)
             ),
-            replay=self.replay.add(step),
+            replay=self.replay.add(
+                step, settings.cut_returns and step.action != self._greedy(step.observation)
+            ),
             priorities=self.priorities
             and self.priorities.admit((slot + jnp.arange(2)) % self.replay.capacity),
             returns=self.returns and self.returns.after(settings, slot, step),

@@ -9,7 +9,7 @@ from jax import Array
 
 from steadyq.settings import Settings
 
-FAN_OUT = 16  # a node's children fill one cache line
+FAN_OUT = 32  # four levels then hold a million slots
 FLOOR = 1e-3  # added to each error, so that no step becomes unreachable
 RUNNING_SUM = np.triu(np.ones((FAN_OUT, FAN_OUT), np.float32))
 

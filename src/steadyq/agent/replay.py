@@ -15,6 +15,7 @@ from jax import Array
 from steadyq.envs.spaces import Interface, Observation
 
 NO_STEP, STEP, TERMINAL_STEP = range(3)
+DETOUR = 4  # added to the kind of a step that ends any window which runs into it
 
 
 class Transition(NamedTuple):
@@ -68,12 +69,12 @@ class Replay(NamedTuple):
     def capacity(self) -> int:
         return len(self.slot_of_step)
 
-    def add(self, step: Transition) -> "Replay":
+    def add(self, step: Transition, detour: Any = False) -> "Replay":
         written = Slot(
             jax.tree.map(lambda *both: jnp.stack(both), step.observation, step.successor),
             jnp.array([step.action, 0]),
             jnp.array([step.reward, 0]),
-            jnp.array([jnp.where(step.terminated, TERMINAL_STEP, STEP), NO_STEP]),
+            jnp.array([jnp.where(step.terminated, TERMINAL_STEP, STEP) + DETOUR * detour, NO_STEP]),
         )
         slots = jax.tree.map(partial(self._write, self.next_slot + jnp.arange(2)), self.slots, written)
         slot_of_step = self._write(self.next_step[None], self.slot_of_step, self.next_slot[None])
@@ -96,12 +97,12 @@ class Replay(NamedTuple):
         """From each slot, `n_step` steps or `at_most` so many, or as many as follow it without a break."""
         offsets = jnp.arange(n_step)[:, None]
         kinds = self._read(self.slots.kind, start[None] + offsets)
-        inside = (jnp.cumsum(kinds == NO_STEP, axis=0) == 0) & (
+        inside = (jnp.cumsum((kinds == NO_STEP) | ((kinds >= DETOUR) & (offsets > 0)), axis=0) == 0) & (
             True if at_most is None else offsets < at_most
         )
         length = inside.sum(0)
         rewards = self._read(self.slots.reward, start[None] + offsets)
-        terminated = (inside & (kinds == TERMINAL_STEP)).any(0)
+        terminated = (inside & (kinds % DETOUR == TERMINAL_STEP)).any(0)
         return Batch(
             observation=self._read(self.slots.observation, start),
             action=self._read(self.slots.action, start),

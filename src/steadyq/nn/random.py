@@ -27,6 +27,7 @@ class Stream(IntEnum):
     DYNAMICS = auto()
     EVALUATION = auto()
     ACTING = auto()
+    HOLDING = auto()
 
     def key(self, seed: ArrayLike, step: ArrayLike = 0) -> Array:
         """A function of seed and step alone: no generator state has to be carried or saved."""

@@ -123,6 +123,13 @@ class _Graph:
                     "Reshape", x[0], self.sizes([kept.get(axis, 1) for axis in range(result.ndim)])
                 )
                 return node("Expand", aligned, self.sizes(result.shape))
+            case "gather" if equation.invars[1].aval.ndim == 1:  # how JAX slices under a symbolic batch size
+                axes = options["dimension_numbers"].start_index_map
+                starts = node("Cast", x[1], to=onnx.TensorProto.INT64)
+                ends = node("Add", starts, self.sizes([options["slice_sizes"][axis] for axis in axes]))
+                return node(
+                    "Reshape", node("Slice", x[0], starts, ends, self.sizes(axes)), self.sizes(result.shape)
+                )
             case "gather" if (
                 options["slice_sizes"][0] == 1 and options["slice_sizes"][1:] == result.shape[1:]
             ):

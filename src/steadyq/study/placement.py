@@ -43,8 +43,10 @@ def _suits_accelerator(planned: Sequence[Planned]) -> bool:
 
 def _on_accelerator(planned: Sequence[Planned], progress: Progress) -> Finished:
     for arm, job in planned:
-        for run in train_seeds(job, arm.seeds, progress):
-            yield arm, run
+        # A GPU would round products to 10 bits, which is coarser than the gaps between actions' values.
+        with jax.default_matmul_precision("highest"):
+            runs = train_seeds(job, arm.seeds, progress)
+        yield from ((arm, run) for run in runs)
 
 
 def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:

@@ -1,4 +1,4 @@
-"""Does each method do its job? Every one runs at its defaults, on seeds 0 to 9."""
+"""Does each method do its job?"""
 
 import steadyq
 from steadyq.analysis.text import estimate
@@ -16,14 +16,21 @@ def cartpole():
 
 
 def overestimation():
-    methods = ["dqn", "double", "averaged", "maxmin"]
-    results = steadyq.train("steadyq/NoisyGrid-v0", methods, steps=5_000, gamma=0.95, quiet=True)
-    print(
-        "\n| Method | Bias | Against `dqn` | Absolute error | Less overestimation? |\n|---|---|---|---|---|"
-    )
-    for row in results.summary.to_dict("records"):
-        cells = f"{row['bias']:.2f}", estimate(row, "bias_difference"), f"{row['abs_error']:.2f}"
-        print(f"| `{row['method']}` | {' | '.join(cells)} | {row['overestimation_verdict']} |")
+    """At the defaults a soft target and a small step size already leave little to correct.
+
+    So they also run where the fit is noisy, and with random play, which gives all of them the same data.
+    """
+    noisy_fit = {"learning_rate": 0.01, "target_rate": 1, "target_every": 50, "epsilon_end": 1}
+    small = {"steps": 12_000, "hidden": (32, 32), "batch_size": 32, "seeds": 30, "score_window": 0.5}
+    for name, settings in {"Defaults": {"steps": 5_000}, "Noisy fit": noisy_fit | small}.items():
+        methods = ["dqn", "double", "averaged", "maxmin"]
+        results = steadyq.train("steadyq/NoisyGrid-v0", methods, gamma=0.95, quiet=True, **settings)
+        print(
+            f"\n| {name} | Bias | Against `dqn` | Absolute error | Less overestimation? |\n|---|---|---|---|---|"
+        )
+        for row in results.summary.to_dict("records"):
+            cells = f"{row['bias']:.2f}", estimate(row, "bias_difference"), f"{row['abs_error']:.2f}"
+            print(f"| `{row['method']}` | {' | '.join(cells)} | {row['overestimation_verdict']} |")
 
 
 def exploration():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from steadyq.errors import InputError, unknown
@@ -85,7 +86,7 @@ def parts(method: str) -> frozenset[str]:
 
 
 def resolve(method: str, explicit: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
-    """Later wins: the base, what is inherited from a policy, modifiers, explicit settings."""
+    """Later wins: what is inherited from a policy, the base, modifiers, explicit settings."""
     if "learner" in explicit:
         raise InputError(f"name the learner as a method, not as a setting: one of {', '.join(BASES)}")
     names = parts(method)
@@ -94,7 +95,7 @@ def resolve(method: str, explicit: Mapping[str, Any], inherited: Mapping[str, An
         raise InputError(f"{method!r} names two bases, {base!r} and {other_bases[0]!r}; a method has one")
 
     values, changes, changed_by = (
-        {**BASES[base].changes, **(inherited or {})},
+        {**(inherited or {}), **BASES[base].changes},
         dict[str, Any](),
         dict[str, str](),
     )
@@ -121,6 +122,19 @@ def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -
         feature, reads = PREREQUISITES[name]
         if not any(map(reads, resolved)):
             raise InputError(f"{name} would have no effect: none of the methods has {feature}")
+
+
+def refuse_merged(explicit: Mapping[str, Any], resolved: Mapping[str, Settings]) -> None:
+    """`dqn maxmin --members 4` would train maxmin twice, and call one of them dqn."""
+    for (first, settings), (second, other) in combinations(resolved.items(), 2):
+        own = resolve(first, {}), resolve(second, {})
+        for name in explicit if settings == other else ():
+            value = getattr(settings, name)
+            if getattr(own[0], name) not in (getattr(own[1], name), value):
+                raise InputError(
+                    f"{name}={value} applies to every method, and would make {first!r} the same as {second!r}; "
+                    "to change one alone, name a steadyq.Method"
+                )
 
 
 def _modifier(name: str) -> Method:

@@ -201,8 +201,7 @@ class Settings(Options):
             "noise in acting or in targets needs dropout at a rate above 0": (
                 (self.noisy_acting or self.noisy_targets) and (self.dropout == "none" or not highest_rate)
             ),
-            f"exploration_hold={self.exploration_hold} is not a power of two": self.exploration_hold.bit_count()
-            > 1,
+            "exploration_hold must be a power of two": self.exploration_hold.bit_count() > 1,
             "tightening needs gamma above 0: its upper bounds divide by it": self.tightening
             and not self.gamma,
         }

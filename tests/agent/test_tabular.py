@@ -7,6 +7,7 @@ import pytest
 from steadyq.agent.agent import start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.exact import optimal_values
+from steadyq.envs.reading import read
 from steadyq.envs.sources import Task
 from steadyq.envs.textbook import lock, maximization_bias, noisy_grid
 from steadyq.methods import resolve
@@ -22,7 +23,7 @@ def test_updates_by_hand():
         settings = resolve(method, {"learning_rate": 0.5, "gamma": 0.9, "epsilon_end": 1})
         tables = jnp.array([np.ones_like(next_values), next_values], jnp.float32)
         agent = eqx.tree_at(lambda each: each.network.tables, start_agent(settings, interface, 0, {}), tables)
-        step = Transition(interface.read(0), 0, 1.0, interface.read(1), jnp.bool_(False), jnp.bool_(False))
+        step = Transition(read(interface, 0), 0, 1.0, read(interface, 1), jnp.bool_(False), jnp.bool_(False))
         after = jax.vmap(lambda count: agent.observe(settings, step, count))(jnp.arange(1, 40))
         values = np.float64(after.network.tables[:, 0, :, 0]).round(5).tolist()
         return set(zip(map(tuple, values), after.next_action.tolist(), strict=True))

@@ -16,6 +16,7 @@ from steadyq.agent.priorities import FLOOR, Priorities
 from steadyq.agent.replay import Batch, Transition
 from steadyq.agent.targets import Double, Max
 from steadyq.agent.tightening import Bounds
+from steadyq.envs.reading import read
 from steadyq.envs.spaces import Observation
 from steadyq.envs.textbook import lock
 from steadyq.methods import resolve
@@ -107,6 +108,9 @@ def test_tightening_blends_violated_bounds():
 def remembered(settings, episodes):
     """An agent that has seen these rewards. Each episode is (rewards, whether it terminated)."""
     agent, seen = start_agent(settings, INTERFACE, jnp.uint32(0), {}), INTERFACE.blank()
+    agent = agent._replace(
+        learner=Learner.start(settings, constant(settings, (4, 8)))
+    )  # action 0 is a detour
     for rewards, terminated in episodes:
         for time, reward in enumerate(rewards, 1):
             last = time == len(rewards)
@@ -137,7 +141,7 @@ def test_tightening_bounds_by_hand():
     )
 )
 def test_tightening_bounds_stay_within_their_episode(episodes):
-    settings = small("tightening", gamma=0.5, tightening_steps=2, buffer_size=30)
+    settings = small("tightening", gamma=0.5, tightening_steps=2, buffer_size=30, cut_returns=True)
     bounds, slot = bounds_at(remembered(settings, episodes), settings, jnp.arange(28), (4, 8)), 0
 
     def summed(rewards):
@@ -170,7 +174,7 @@ def test_counts_are_exact_where_states_can_be_listed():
     density = Density.start(interface)
     for state, action in [(0, 1)] * 3 + [(2, 0)]:
         density = density.after(
-            interface, Transition(interface.read(state), action, np.float32(0), None, 0, 0)
+            interface, Transition(read(interface, state), action, np.float32(0), None, 0, 0)
         )
     visits = density.visits(interface, Observation((jnp.arange(3),)))
     np.testing.assert_allclose(visits, [[0, 3], [0, 0], [1, 0]], rtol=1e-5)

@@ -7,6 +7,8 @@ from steadyq import InputError
 from steadyq.envs.sources import open_task
 from steadyq.settings import Settings
 
+from probes import Treadmill
+
 
 def task(source, **settings):
     return open_task(source, Settings(**settings))
@@ -68,3 +70,15 @@ def test_a_fault_in_the_users_code_is_named_with_its_line():
         task(lambda: 1 / 0)
     with pytest.raises(InputError, match="pass a function"):
         task(gym.make("CartPole-v1"))
+    shared = gym.make("CartPole-v1")
+    with pytest.raises(InputError, match="must make a new one"):
+        task(lambda: shared)
+
+
+def test_a_jax_environment_that_cannot_compile_is_refused():
+    class Branching(Treadmill):
+        def step(self, state, action, key):
+            return super().step(state, action, key) if action else None
+
+    with pytest.raises(InputError, match=r"TracerBoolConversionError.*test_sources.py"):
+        task(Branching(5))

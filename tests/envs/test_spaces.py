@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steadyq import InputError
+from steadyq.envs.reading import read, read_any
 from steadyq.envs.spaces import Interface
 from steadyq.nn.inputs import Scales, inputs
 
@@ -36,7 +37,7 @@ def nested(leaves):
 def test_network_inputs_equal_gymnasiums_flattening(categorical, quantitative):
     space = spaces.Tuple([quantitative, categorical], seed=0)
     interface, samples = Interface.of(space, ACTIONS), [space.sample(), space.sample()]
-    batch, size = interface.read_any(samples, None)
+    batch, size = read_any(interface, samples, None)
     assert size == 2
     np.testing.assert_allclose(
         inputs(interface, batch, None), [spaces.flatten(space, x) for x in samples], rtol=1e-6
@@ -63,14 +64,14 @@ def test_every_form_of_a_multidiscrete_mask_means_the_same():
     first, second = np.int8([0, 1]), np.int8([1, 0, 1])
     joint = np.outer(first, second)
     for mask in (first, second), [first, second], [*first, *second], joint, joint.ravel():
-        assert interface.action_table()[interface.read(0, mask).mask].tolist() == [[1, -1], [1, 1]]
+        assert interface.action_table()[read(interface, 0, mask).mask].tolist() == [[1, -1], [1, 1]]
 
 
 def test_every_form_of_a_batch_of_tuples_means_the_same():
     interface = Interface.of(spaces.Tuple([spaces.Discrete(9)] * 2), ACTIONS)
     for batch in [(1, 2), (3, 4)], np.array([(1, 2), (3, 4)]), (np.array([1, 3]), np.array([2, 4])):
-        assert np.array(interface.read_any(batch, None)[0].parts).tolist() == [[1, 3], [2, 4]]
-    assert interface.read_any([1, 2], None)[1] is None
+        assert np.array(read_any(interface, batch, None)[0].parts).tolist() == [[1, 3], [2, 4]]
+    assert read_any(interface, [1, 2], None)[1] is None
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_every_form_of_a_batch_of_tuples_means_the_same():
 )
 def test_a_bad_observation_names_its_fault(observation, cause):
     with pytest.raises(InputError, match=cause):
-        Interface.of(spaces.Box(0, 1, (2,)), ACTIONS).read(observation)
+        read(Interface.of(spaces.Box(0, 1, (2,)), ACTIONS), observation)
 
 
 def test_running_scales_equal_numpys():
@@ -86,8 +87,28 @@ def test_running_scales_equal_numpys():
     seen, rewards = rng.normal([1e4, 0], [10, 1e-4], (50, 2)), rng.choice([0, 0, -300, 100], 50)
     scales = Scales.start(interface)
     for observation, reward in zip(seen, rewards, strict=True):
-        scales = scales.after(interface, interface.read(observation), np.float32(reward))
+        scales = scales.after(interface, read(interface, observation), np.float32(reward))
     np.testing.assert_allclose(
         scales.standardise(np.float32(seen)), (seen - seen.mean(0)) / seen.std(0), atol=2e-3
     )
     assert scales.reward_size == pytest.approx(abs(rewards[rewards != 0]).mean())
+
+
+@pytest.mark.parametrize("mask", [[0, -np.inf, 0], [0, 1, 2]])
+def test_a_mask_of_logits_or_indices_is_refused(mask):
+    with pytest.raises(InputError, match="a 1 or a 0"):
+        read(Interface.of(ACTIONS, spaces.Discrete(3)), 0, mask)
+
+
+@pytest.mark.parametrize(("space", "value"), [(spaces.Box(0, 255, (1,), np.uint8), [0.5]), (ACTIONS, 0.5)])
+def test_a_cast_that_would_lose_the_value_is_refused(space, value):
+    with pytest.raises(InputError, match="whole numbers"):
+        read(Interface.of(space, ACTIONS), value)
+
+
+def test_lists_are_read_by_what_they_hold():
+    interface = Interface.of(spaces.Tuple([spaces.Box(0, 1, (2,)), ACTIONS]), spaces.MultiDiscrete([2, 2]))
+    one = [np.ones(2), 1]
+    assert read_any(interface, one, None)[1] is None
+    batch, size = read_any(interface, [one, one], [([1, 0], [0, 1]), ([1, 1], [1, 0])])
+    assert (size, batch.mask.tolist()) == (2, [[0, 1, 0, 0], [1, 0, 1, 0]])

@@ -65,6 +65,10 @@ def test_a_faulty_piece_is_refused_before_training():
 
 def test_a_table_is_exported(tmp_path):
     policy = steadyq.train("steadyq/Gridworld-v0", "double-q-learning", seeds=1, steps=2_000).policy()
+    with pytest.raises(steadyq.InputError, match="outside its space"):
+        policy.predict([5, 0])
+    with pytest.raises(steadyq.InputError, match="a table has rows only"):
+        steadyq.evaluate(policy, env_kwargs={"size": 7})
     cells = np.float32(list(np.ndindex(5, 5)))
     session = onnxruntime.InferenceSession(steadyq.export(policy, out=tmp_path / "table.onnx"))
     np.testing.assert_allclose(session.run(["q_values"], {"observation": cells})[0], policy.q_values(cells))

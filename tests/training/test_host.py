@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from steadyq import RunError
+from steadyq.envs.host import HostEnv
 from steadyq.methods import resolve
 
 from probes import metrics, run, small
@@ -44,6 +45,26 @@ def test_data_that_end_with_the_episode_give_figures_but_no_bias(env):
 def test_a_failing_environment_is_named_with_seed_step_and_line():
     with pytest.raises(RunError, match=r"seed 3 at step 5: IndexError.*test_host.py, line"):
         run(Ledger, small(), seed=3)
+
+
+def test_an_empty_mask_at_a_time_limit_is_no_dead_end():
+    class Closing(Ledger):
+        def action_masks(self):
+            return [False, self.today[0] < 4]
+
+    host = HostEnv(Closing(truncates=True))
+    *_, (_, _, final) = host.random_play(4)
+    assert (final.last, final.terminated, final.observation.mask.tolist()) == (True, False, [False, True])
+
+
+def test_an_environment_on_the_global_generator_repeats_and_leaves_it_as_it_was():
+    def noisy():
+        return gym.wrappers.TransformReward(Ledger(truncates=True), lambda reward: np.random.normal())
+
+    before = np.random.get_state()[1].copy()
+    first, second = (run(noisy, small()).history.episodes for _ in range(2))
+    assert first == second
+    np.testing.assert_array_equal(np.random.get_state()[1], before)
 
 
 def test_tuple_observations_train():

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from steadyq.envs.reading import read_any, refuse_outside
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.errors import InputError
 from steadyq.nn.network import QFunction, skeleton
@@ -103,7 +104,10 @@ class Policy:
         """A batch, and which of its rows were asked for."""
         if self.interface.masked and mask is None:
             raise InputError("this policy was trained with an action mask; pass the present one as mask=")
-        batch, size = self.interface.read_any(observation, mask)
+        batch, size = read_any(self.interface, observation, mask)
+        for part, array in zip(self.interface.parts, batch.parts, strict=True):
+            if self.settings.is_tabular:  # a network can go beyond its space, but a table has no such row
+                refuse_outside(part, array)
         if batch.mask is not None and not batch.mask.any(-1).all():
             raise InputError("the action mask allows no action")
         if size is None:

@@ -93,13 +93,15 @@ class Replay(NamedTuple):
     def holds_step(self, slots: Array) -> Array:
         return self._read(self.slots.kind, slots) != NO_STEP
 
-    def windows(self, start: Array, n_step: int, gamma: float, at_most: Array | None = None) -> Batch:
-        """From each slot, `n_step` steps or `at_most` so many, or as many as follow it without a break."""
+    def windows(self, start: Array, n_step: int, gamma: float, through: Array | None = None) -> Batch:
+        """From each slot, `n_step` steps or as many as come before a break or a detour.
+
+        Given `through`, they are at most so many, and detours don't end them.
+        """
         offsets = jnp.arange(n_step)[:, None]
         kinds = self._read(self.slots.kind, start[None] + offsets)
-        inside = (jnp.cumsum((kinds == NO_STEP) | ((kinds >= DETOUR) & (offsets > 0)), axis=0) == 0) & (
-            True if at_most is None else offsets < at_most
-        )
+        ends = (kinds >= DETOUR) & (offsets > 0) if through is None else offsets >= through
+        inside = jnp.cumsum((kinds == NO_STEP) | ends, axis=0) == 0
         length = inside.sum(0)
         rewards = self._read(self.slots.reward, start[None] + offsets)
         terminated = (inside & (kinds % DETOUR == TERMINAL_STEP)).any(0)

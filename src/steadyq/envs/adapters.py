@@ -104,7 +104,7 @@ class Gymnax(JaxEnv):
         state = jax.tree.map(
             lambda new, old: jnp.asarray(new, jnp.result_type(old)), (observation, inner), state
         )
-        return state, jnp.float32(reward).reshape(()), jnp.bool_(terminated).reshape(())
+        return state, reward, terminated
 
     def observe(self, state: Any) -> Any:
         return state[0]

@@ -6,10 +6,12 @@ from typing import Any
 import equinox as eqx
 import gymnasium as gym
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from steadyq.envs.exact import Model
-from steadyq.envs.spaces import Interface
+from steadyq.envs.reading import flag_per_action
+from steadyq.envs.spaces import Interface, Observation
 
 
 class JaxEnv(eqx.Module):
@@ -54,3 +56,18 @@ class JaxEnv(eqx.Module):
     def interface(self) -> Interface:
         mask = jax.eval_shape(lambda: self.action_mask(self.reset(jax.random.key(0))))
         return Interface.of(self.observation_space, self.action_space, masked=mask is not None)
+
+
+def look(env: JaxEnv, interface: Interface, state: Any) -> Observation:
+    """What the agent sees of a state."""
+    whole, mask = env.observe(state), env.action_mask(state)
+    parts = tuple(jnp.asarray(part.within(whole), part.dtype).reshape(part.shape) for part in interface.parts)
+    return Observation(parts, None if mask is None else flag_per_action(interface, jnp.asarray(mask, bool)))
+
+
+def move(
+    env: JaxEnv, interface: Interface, state: Any, action: Array, key: Array
+) -> tuple[Any, Array, Array]:
+    """A step by the agent's number for an action."""
+    state, reward, terminated = env.step(state, jnp.int32(interface.action_table())[action], key)
+    return state, jnp.float32(reward).reshape(()), jnp.bool_(terminated).reshape(())

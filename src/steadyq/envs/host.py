@@ -1,12 +1,15 @@
 """A Gymnasium environment, in the agent's terms: numbered actions, checked arrays and masks."""
 
 import math
+import random
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from steadyq.envs.reading import read
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.errors import InputError
 
@@ -36,7 +39,9 @@ class HostEnv:
         self.max_episode_steps = min(limits, default=None)
 
     def reset(self, seed: int | None = None) -> Observation:
-        return self._read(*self._reset(seed), last=False)
+        if seed is not None:
+            self.env.action_space.seed(seed)
+        return self._read(*self._reset(seed))
 
     def step(self, action: int) -> Step:
         own = self._actions[action]
@@ -48,7 +53,8 @@ class HostEnv:
         if not math.isfinite(reward):
             raise InputError(f"the reward is not a finite number: {reward}")
         last = bool(terminated or truncated)
-        return Step(self._read(observation, info, last), reward, bool(terminated), last, info)
+        seen = self._read_final(observation, info, terminated) if last else self._read(observation, info)
+        return Step(seen, reward, bool(terminated), last, info)
 
     def random_play(self, steps: int) -> Iterator[tuple[Observation, int, Step]]:
         rng, observation = np.random.default_rng(0), self.reset(seed=0)
@@ -68,20 +74,46 @@ class HostEnv:
             raise InputError("reset must return (observation, info)")
         return result
 
-    def _read(self, observation: Any, info: dict[str, Any], last: bool) -> Observation:
-        mask = self._mask_method() if self._mask_method else info.get("action_mask")
-        if mask is None and self.interface.masked and last:
-            mask = np.ones(self.interface.actions)  # nobody acts on a final observation
+    def _read(self, observation: Any, info: dict[str, Any]) -> Observation:
+        mask = self._mask_of(info)
         if (mask is not None) != self.interface.masked:
             raise InputError('info["action_mask"] must come from reset and from every step, or from neither')
-        self.latest = observation, mask  # as the environment gave them
-        read = self.interface.read(observation, mask)
-        if mask is not None and not last and not read.mask.any():
+        seen = read(self.interface, observation, mask)
+        if mask is not None and not seen.mask.any():
             raise InputError("the action mask allows no action, yet the episode goes on")
-        return read
+        self.latest, self._legal = (observation, mask), seen.mask  # the first as the environment gave them
+        return seen
+
+    def _read_final(self, observation: Any, info: dict[str, Any], terminated: bool) -> Observation:
+        """Nobody acts here, so a mask may be absent or empty. But a time limit is no dead end."""
+        seen = read(self.interface, observation, None if terminated else self._mask_of(info))
+        return seen if seen.mask is not None and seen.mask.any() else seen._replace(mask=self._legal)
+
+    def _mask_of(self, info: dict[str, Any]) -> Any:
+        return self._mask_method() if self._mask_method else info.get("action_mask")
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Many environments draw from the global generators rather than from their own."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
 
 
 def layers(env: gym.Env) -> Iterator[gym.Wrapper]:
     while isinstance(env, gym.Wrapper):
         yield env
         env = env.env
+
+
+def info_number(key: str, value: Any) -> float:
+    try:
+        return np.asarray(value, float).item()
+    except (TypeError, ValueError):
+        raise InputError(f"info[{key!r}] is not a number: {value!r:.100}") from None

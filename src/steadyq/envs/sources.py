@@ -8,14 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import jax
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from steadyq.envs.adapters import Gymnax, to_gymnasium
-from steadyq.envs.base import JaxEnv
+from steadyq.envs.base import JaxEnv, look, move
 from steadyq.envs.catalogue import OWN, TWINS
 from steadyq.envs.exact import Model, optimal_values
-from steadyq.envs.host import HostEnv
+from steadyq.envs.host import HostEnv, info_number, seeded_globals
 from steadyq.envs.published import published_model
 from steadyq.envs.spaces import Interface
 from steadyq.envs.table import Table
@@ -61,13 +62,12 @@ def open_task(source: Source, settings: Settings) -> Task:
     variants = [settings.env_kwargs]
     if settings.eval_env_kwargs:
         variants.append(settings.env_kwargs | settings.eval_env_kwargs)
-    with blame(name_of(source)):
+    with blame(name_of(source)), seeded_globals(0):
         tasks = [_open(source, kwargs, settings) for kwargs in variants]
         if tasks[0].is_compiled != tasks[-1].is_compiled:
             return open_task(source, settings.model_copy(update={"env_backend": "gymnasium"}))
-        if tasks[0].interface != tasks[-1].interface:
-            raise InputError("eval_env_kwargs change the spaces, so the trained policy would not fit")
-    return tasks[-1]._replace(training=tasks[0].training)
+        tasks[0].interface.refuse_misfit(tasks[-1].interface, settings.is_tabular)
+    return tasks[-1]._replace(interface=tasks[0].interface, training=tasks[0].training)
 
 
 def open_host(maker: Maker) -> HostEnv:
@@ -75,7 +75,7 @@ def open_host(maker: Maker) -> HostEnv:
     return HostEnv(to_gymnasium(env) if isinstance(env, JaxEnv) else env)
 
 
-def maker_of(source: Source, kwargs: Mapping[str, Any]) -> Maker:
+def maker_of(source: Source, kwargs: Mapping[str, Any], filming: bool = False) -> Maker:
     if isinstance(source, gym.Env):
         raise InputError("each run needs an environment of its own: pass a function that makes one")
     if isinstance(source, JaxEnv):
@@ -84,9 +84,11 @@ def maker_of(source: Source, kwargs: Mapping[str, Any]) -> Maker:
         return lambda: source
     function = _find(source) if isinstance(source, str) else source
     accepted = inspect.signature(function).parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-        for name in sorted(kwargs.keys() - accepted.keys()):
-            raise unknown("argument", name, accepted)
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values())
+    for name in [] if takes_any else sorted(kwargs.keys() - accepted.keys()):
+        raise unknown("argument", name, accepted)
+    if filming and (takes_any or "render_mode" in accepted):
+        kwargs = {**kwargs, "render_mode": "rgb_array"}
     return partial(function, **kwargs)
 
 
@@ -108,6 +110,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: Settings) -> Task
     if not isinstance(env, JaxEnv | gym.Env):
         raise InputError(f"expected a gymnasium.Env or a steadyq.JaxEnv, but got a {type(env).__name__}")
     if may_compile and isinstance(env, JaxEnv):
+        jax.eval_shape(_try_compiling, env)
         return Task.compiled(env)
 
     with closing(open_host(lambda: env)) as host:
@@ -116,6 +119,12 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: Settings) -> Task
             discrete = isinstance(env.observation_space, gym.spaces.Discrete)
             return Task(host.interface, maker, maker, env.model() if discrete else None, env.ceiling())
         model, core = published_model(host), host.env.unwrapped
+    if not isinstance(source, str):
+        with closing(maker()) as second:
+            if second.unwrapped is core:
+                raise InputError(
+                    "the function returns the same environment each time; it must make a new one"
+                )
     if core.spec and core.spec.id in gym.registry:  # a function may call `gym.make` on an id of its own
         maker = partial(_make_registered, _portable_spec(core.spec.id), maker)
     if may_compile and model is not None and type(core).__module__.startswith("gymnasium.envs.toy_text"):
@@ -124,11 +133,23 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: Settings) -> Task
     return Task(host.interface, maker, maker, model)
 
 
+def _try_compiling(env: JaxEnv) -> None:
+    if not isinstance(env.max_episode_steps, int | None):
+        raise InputError("max_episode_steps must be declared with equinox.field(static=True)")
+    interface, key = env.interface(), jax.random.key(0)
+    state = jax.lax.fori_loop(
+        0, 1, lambda action, state: move(env, interface, state, action, key)[0], env.reset(key)
+    )
+    look(env, interface, state)
+
+
 def _try_out(host: HostEnv, info_keys: tuple[str, ...]) -> None:
     """Take a step, and more until each of the keys has shown up."""
     seen: set[str] = set()
     for _, _, step in host.random_play(STEPS_TO_FIND_KEYS):
         seen |= set(map(str, step.info))
+        for key in step.info.keys() & info_keys:
+            info_number(key, step.info[key])
         if seen.issuperset(info_keys):
             return
     raise unknown(f"key of info (in {STEPS_TO_FIND_KEYS:,} random steps)", min(set(info_keys) - seen), seen)
@@ -153,9 +174,9 @@ def _portable_spec(env_id: str) -> EnvSpec:
     """Workers have a registry of their own, and no notebook to import from."""
     spec = gym.registry[env_id]
     creator: Any = spec.entry_point
-    return dataclasses.replace(
-        spec, entry_point=load_env_creator(creator) if isinstance(creator, str) else creator
-    )
+    if isinstance(creator, str):
+        creator = load_env_creator(creator)
+    return dataclasses.replace(spec, entry_point=creator)
 
 
 def _make_registered(spec: EnvSpec, maker: Maker) -> gym.Env:

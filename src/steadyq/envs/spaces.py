@@ -58,24 +58,6 @@ class Part:
     def within(self, whole: Any) -> Any:
         return reduce(getitem, self.path[1:], whole)
 
-    def pick(self, whole: Any) -> np.ndarray:
-        """A copy, since environments reuse their arrays."""
-        try:
-            return np.array(self.within(whole), self.dtype)
-        except (LookupError, TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"cannot read {self.name} from {whole!r:.200}: {error}") from None
-
-    def check(self, array: np.ndarray, batch: tuple[int, ...]) -> np.ndarray:
-        if array.shape != batch + self.shape:
-            raise InputError(f"{self.name} has shape {array.shape}, but its space has shape {self.shape}")
-        if self.counts:
-            categories = array.reshape(*batch, len(self.counts)) - self.starts
-            if ((categories < 0) | (categories >= self.counts)).any():
-                raise InputError(f"{self.name} is outside its space: {array}")
-        elif np.count_nonzero(np.isfinite(array)) < array.size:  # cheaper than all(), at every step
-            raise InputError(f"{self.name} is not finite: {array}")
-        return array
-
 
 @dataclass(frozen=True)
 class Interface:
@@ -126,66 +108,21 @@ class Interface:
         combinations = np.indices(self.action.counts).reshape(len(self.action.counts), -1).T
         return (combinations + self.action.starts).reshape(-1, *self.action.shape)
 
-    def action_number(self, own: Any) -> int:
-        choices = self.action.check(np.asarray(own), ())
-        return int(
-            np.ravel_multi_index(tuple(np.int32(choices).ravel() - self.action.starts), self.action.counts)
-        )
-
-    def refuse_misfit(self, other: "Interface") -> None:
+    def refuse_misfit(self, other: "Interface", tabular: bool) -> None:
         """A policy trained with this interface needs the same observations, actions and masks."""
         for own, theirs in zip_longest((self.action, *self.parts), (other.action, *other.parts)):
             if str(own) != str(theirs):
                 raise InputError(f"the policy was trained with {own}, but this environment has {theirs}")
+        if tabular and self.parts != other.parts:
+            raise InputError(
+                "a table has rows only for the observations that it was trained on, and these differ"
+            )
         if self.masked and not other.masked:
             raise InputError("the policy was trained with an action mask, but this environment has none")
 
     def blank(self, *batch: int) -> Observation:
         parts = tuple(np.zeros(batch + part.shape, part.dtype) for part in self.parts)
         return Observation(parts, np.ones((*batch, self.actions), bool) if self.masked else None)
-
-    def read(self, observation: Any, mask: Any = None, batch: tuple[int, ...] = ()) -> Observation:
-        """A checked copy of what the environment gave."""
-        arrays = tuple([part.check(part.pick(observation), batch) for part in self.parts])
-        return Observation(arrays, self._read_mask(mask, batch))
-
-    def read_any(self, given: Any, mask: Any) -> tuple[Observation, int | None]:
-        """A batch and its size, which is None for a single observation.
-
-        A batch is stacked as Gymnasium's vector environments do it, or is a list of observations.
-        """
-        first = self.parts[0]
-        listed = (
-            len(first.path) > 1
-            and isinstance(given, list | np.ndarray)
-            and len(given)
-            and not np.isscalar(given[0])
-        )
-        if listed:
-            rows = [self.read(observation) for observation in given]
-            parts = tuple(map(np.stack, zip(*(row.parts for row in rows), strict=True)))
-            return Observation(parts, self._read_mask(mask, (len(rows),))), len(rows)
-        shape = first.pick(given).shape
-        if len(shape) > len(first.shape):
-            return self.read(given, mask, shape[:1]), shape[0]
-        parts, legal = self.read(given, mask)
-        return Observation(tuple(x[None] for x in parts), None if legal is None else legal[None]), None
-
-    def _read_mask(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray | None:
-        """A flag for each action. MultiDiscrete masks may instead have a flag for each choice."""
-        if mask is None:
-            return None
-        counts = self.action.counts
-        one_per_entry = isinstance(mask, tuple) or (isinstance(mask, list) and not batch)
-        if one_per_entry and len(mask) == len(counts) and np.ndim(mask[0]) > len(batch):
-            mask = np.concatenate(mask, axis=-1)
-        legal = np.array(mask, bool)
-        if len(counts) > 1 and legal.shape == (*batch, sum(counts)):
-            choices = np.indices(counts).reshape(len(counts), -1).T + np.cumsum((0, *counts[:-1]))
-            return np.asarray(legal[..., choices].all(-1))
-        if legal.shape not in ((*batch, self.actions), batch + counts):
-            raise InputError(f"the action mask has shape {legal.shape}, not {(*batch, self.actions)}")
-        return legal.reshape(*batch, self.actions)
 
 
 def _leaves(space: gym.Space, path: tuple[str | int, ...]) -> Iterator[Part]:

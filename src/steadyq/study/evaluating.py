@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 
 from steadyq.agent.policy import Policy
 from steadyq.envs.host import HostEnv
+from steadyq.envs.reading import action_number
 from steadyq.envs.sources import Source, blame, maker_of, name_of, open_host
 from steadyq.envs.spaces import Observation
 from steadyq.errors import InputError, RunError, describe, needs_extra
@@ -79,10 +80,10 @@ def evaluate(
     return table
 
 
-def _open(policy: Policy, source: Source, kwargs: dict[str, Any]) -> HostEnv:
+def _open(policy: Policy, source: Source, kwargs: dict[str, Any], filming: bool = False) -> HostEnv:
     with blame(name_of(source)):
-        host = open_host(maker_of(source, kwargs))
-        policy.interface.refuse_misfit(host.interface)
+        host = open_host(maker_of(source, kwargs, filming))
+        policy.interface.refuse_misfit(host.interface, policy.settings.is_tabular)
     return host
 
 
@@ -93,7 +94,7 @@ def _acting(host: HostEnv, rule: Callable[..., Any]) -> Chooser:
 
     def choose(observation: Observation) -> tuple[int, float]:
         own = rule(*host.latest[:arguments])
-        action = host.interface.action_number(own)
+        action = action_number(host.interface, own)
         if observation.mask is not None and not observation.mask[action]:
             raise InputError(f"the mask forbids its action {own}")
         return action, math.nan
@@ -109,9 +110,11 @@ def _record(policy: Policy, source: Source, kwargs: dict[str, Any], path: Path) 
         import imageio.v3 as imageio
     frames: list[Any] = []
     with (
-        closing(_open(policy, source, kwargs | {"render_mode": "rgb_array"})) as host,
+        closing(_open(policy, source, kwargs, filming=True)) as host,
         blame(name_of(source)),
     ):
+        if host.env.render_mode != "rgb_array":
+            raise InputError("a video needs an environment whose render_mode is 'rgb_array'")
         act = _acting(host, policy.predict)
 
         def film(observation: Observation) -> tuple[int, float]:

@@ -16,7 +16,7 @@ from steadyq.agent.replay import Transition
 from steadyq.envs.sources import Source, blame, name_of, open_task
 from steadyq.envs.spaces import Interface
 from steadyq.errors import InputError
-from steadyq.methods import DEFAULT_METHOD, parts, refuse_unused, resolve
+from steadyq.methods import DEFAULT_METHOD, parts, refuse_merged, refuse_unused, resolve
 from steadyq.nn.weights import Weights, weights_of
 from steadyq.settings import PIECES, Settings
 from steadyq.store.manifest import Arm
@@ -41,15 +41,18 @@ def plan(
     init_from: Policy | None = None,
 ) -> list[Planned]:
     default = DEFAULT_METHOD if init_from is None else init_from.origin.method
-    methods = [methods] if isinstance(methods, str) else list(methods) or [default]
+    methods = [methods] if isinstance(methods, str) else list(methods or [default])
+    if not all(isinstance(method, str) for method in methods):
+        raise InputError("methods are names, such as 'double+gaussian' or 'module:name'")
     inherited = {} if init_from is None else _inherited(init_from)
     resolved = {method: resolve(method, explicit, inherited) for method in methods}
     if len({parts(method) for method in methods}) < len(methods):
         raise InputError(f"the same method is named twice in {' '.join(methods)}")
     refuse_unused(explicit, resolved.values())
+    refuse_merged(explicit, resolved)
 
     numbers, planned = seed_numbers(seeds), []
-    task = open_task(env, resolved[methods[0]])  # no method changes the environment
+    task = open_task(env, max(resolved.values(), key=lambda each: each.is_tabular))  # a table asks the most
     for method, settings in resolved.items():
         _try_tracing(method, settings, task.interface)
         arm = Arm(
@@ -101,7 +104,7 @@ def _inherited(policy: Policy) -> dict[str, Any]:
 
 
 def _first_weights(policy: Policy, settings: Settings, interface: Interface) -> Weights:
-    policy.interface.refuse_misfit(interface)
+    policy.interface.refuse_misfit(interface, settings.is_tabular)
     for name in "learner", *ARCHITECTURE:
         if settings.model_dump()[name] != (own := policy.settings.model_dump()[name]):
             raise InputError(f"{name} cannot change: the policy to start from has {name}={own}")

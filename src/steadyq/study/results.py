@@ -104,7 +104,9 @@ class Results:
     def _arms(self, method: str | None, env: str | None) -> list[Arm]:
         envs = list(dict.fromkeys(arm.env for arm in self.records.manifest.arms))
         if env is None and len(envs) > 1:
-            raise InputError(f"say which env: {', '.join(envs)}")
+            raise InputError(
+                f"the study has several environments; pick one with load(DIR).policy(env=...): {envs}"
+            )
         if env not in (None, *envs):
             raise unknown("environment", str(env), envs)
         arms = [arm for arm in self.records.manifest.arms if env in (None, arm.env)]

@@ -12,9 +12,9 @@ from jax import Array
 from steadyq.agent.actions import best_value, greedy
 from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
-from steadyq.envs.base import JaxEnv
+from steadyq.envs.base import JaxEnv, look, move
 from steadyq.envs.sources import Task
-from steadyq.envs.spaces import Interface, Observation
+from steadyq.envs.spaces import Interface
 from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
@@ -67,24 +67,14 @@ def over_seeds(function: Callable[[Any], Any], group: Any) -> Any:
     return jax.tree.map(lambda x: x[None], function(jax.tree.map(lambda x: x[0], group)))
 
 
-def look(env: JaxEnv, interface: Interface, state: Any) -> Observation:
-    whole, mask = env.observe(state), env.action_mask(state)
-    parts = tuple(jnp.asarray(part.within(whole), part.dtype).reshape(part.shape) for part in interface.parts)
-    return Observation(parts, None if mask is None else jnp.asarray(mask, bool).reshape(interface.actions))
-
-
-def move(
-    env: JaxEnv, interface: Interface, state: Any, action: Array, key: Array
-) -> tuple[Any, Array, Array]:
-    state, reward, terminated = env.step(state, jnp.int32(interface.action_table())[action], key)
-    return state, jnp.float32(reward), jnp.bool_(terminated)
-
-
 @partial(jax.jit, static_argnames="interface")
 def _start(env: JaxEnv, settings: Settings, interface: Interface, seeds: Array, weights: Weights) -> State:
     def start(seed: Array) -> State:
         agent = start_agent(settings, interface, seed, weights)
-        return State(agent, env.reset(Stream.RESET.key(seed)), jnp.int32(0))
+        env_state = jax.tree.map(
+            lambda x: jnp.array(x, jnp.result_type(x)), env.reset(Stream.RESET.key(seed))
+        )
+        return State(agent, env_state, jnp.int32(0))
 
     return over_seeds(start, seeds)
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from steadyq.envs.host import HostEnv, Step
+from steadyq.envs.host import HostEnv, Step, info_number, seeded_globals
 from steadyq.envs.spaces import Observation
-from steadyq.errors import InputError
 from steadyq.settings import Settings
 
 Chooser = Callable[[Observation], tuple[int, float]]  # the action, and the value that it is believed to have
@@ -34,7 +33,14 @@ class Episode:
 
 def play(env: HostEnv, choose: Chooser, seed: int, settings: Settings, overtime: int = 0) -> Episode:
     """One episode, and then up to `overtime` steps more if it was only a time limit that ended it."""
-    episode, observation = Episode(), env.reset(seed)
+    with seeded_globals(seed):
+        return _play(env, choose, env.reset(seed), settings, overtime)
+
+
+def _play(
+    env: HostEnv, choose: Chooser, observation: Observation, settings: Settings, overtime: int
+) -> Episode:
+    episode = Episode()
     numbered = env.interface.parts[0].counts and not env.interface.parts[0].shape
 
     def advance() -> Step:
@@ -52,7 +58,7 @@ def play(env: HostEnv, choose: Chooser, seed: int, settings: Settings, overtime:
         step = advance()
         episode.length += 1
         for key in step.info.keys() & settings.info_keys:
-            episode.reported.setdefault(key, []).append(_number(key, step.info[key]))
+            episode.reported.setdefault(key, []).append(info_number(key, step.info[key]))
         if step.last:
             break
 
@@ -74,10 +80,3 @@ def info_metrics(episodes: Sequence[Episode], keys: Sequence[str]) -> dict[str, 
         metrics[f"info_{key}_sum"] = np.mean([sum(values) for values in reported])
         metrics[f"info_{key}_last"] = np.mean(last_values) if last_values else math.nan
     return metrics
-
-
-def _number(key: str, value: Any) -> float:
-    try:
-        return np.asarray(value, float).item()
-    except (TypeError, ValueError):
-        raise InputError(f"info[{key!r}] is not a number: {value!r:.100}") from None

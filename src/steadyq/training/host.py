@@ -5,7 +5,8 @@ network acts for a burst of `sync_every` steps, and the agent then observes them
 the very updates that it would have made along the way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache, partial
 from itertools import pairwise
 from operator import itemgetter
@@ -19,6 +20,7 @@ from jax import Array
 from steadyq.agent.actions import best_value, greedy
 from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
+from steadyq.envs.host import seeded_globals
 from steadyq.envs.sources import Task, open_host
 from steadyq.envs.spaces import Observation
 from steadyq.errors import RunError, describe
@@ -39,9 +41,14 @@ class HostDriver:
 
     def __init__(self, task: Task, settings: Settings, seeds: Sequence[int], weights: Weights):
         (self.seed,), self.settings = seeds, settings
-        self.env, self.evaluation_env = open_host(task.training), open_host(task.evaluation)
+        self._open = ExitStack()
+        with self._blame("as it started"):
+            (reset_seed,) = self._reset_seeds(Stream.RESET, 0, 1)
+            self._open.enter_context(seeded_globals(reset_seed))
+            self.env = self._open.enter_context(closing(open_host(task.training)))
+            self.evaluation_env = self._open.enter_context(closing(open_host(task.evaluation)))
+            self.observation = self.env.reset(reset_seed)
         self.optimal_values = task.optimal_values(settings)
-        self.observation = self.env.reset(self._reset_seeds(Stream.RESET, 0, 1)[0])
         self._traced_settings = jax.device_put(settings)
         self._burst = 1 if settings.is_tabular else settings.sync_every
         self.agent = _start(settings, task.interface, np.uint32(self.seed), weights)
@@ -101,13 +108,11 @@ class HostDriver:
 
         overtime = horizon(settings.gamma) if bias and settings.bias and not exact else 0
         seeds = self._reset_seeds(Stream.EVALUATION, step, settings.eval_episodes)
-        try:
+        with self._blame(f"in the evaluation at step {min(step, settings.steps)}"):
             episodes = [
                 play(self.evaluation_env, choose, seed, settings, overtime * (index < OVERTIME_EPISODES))
                 for index, seed in enumerate(seeds)
             ]
-        except Exception as error:
-            raise self._failure(f"in the evaluation at step {min(step, settings.steps)}", error) from error
         complete = not overtime or all(episode.terminated for episode in episodes)
         rollouts, states = _side_by_side(episodes if complete else episodes[:OVERTIME_EPISODES])
         truth = None if self.optimal_values is None else self.optimal_values[states]
@@ -121,8 +126,14 @@ class HostDriver:
         return jax.tree.map(lambda x: np.asarray(x)[None], evaluation)
 
     def close(self) -> None:
-        self.env.close()
-        self.evaluation_env.close()
+        self._open.close()
+
+    @contextmanager
+    def _blame(self, when: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise self._failure(when, error) from error
 
     def _failure(self, when: str, error: Exception) -> RunError:
         return RunError(f"the environment failed on seed {self.seed} {when}: {describe(error)}")

@@ -25,9 +25,7 @@ def overestimation():
     for name, settings in {"Defaults": {"steps": 5_000}, "Noisy fit": noisy_fit | small}.items():
         methods = ["dqn", "double", "averaged", "maxmin"]
         results = steadyq.train("steadyq/NoisyGrid-v0", methods, gamma=0.95, quiet=True, **settings)
-        print(
-            f"\n| {name} | Bias | Against `dqn` | Absolute error | Less overestimation? |\n|---|---|---|---|---|"
-        )
+        print(f"\n| {name} | Bias | Against `dqn` | Absolute error | Less overestimation? |\n{'|---' * 5}|")
         for row in results.summary.to_dict("records"):
             cells = f"{row['bias']:.2f}", estimate(row, "bias_difference"), f"{row['abs_error']:.2f}"
             print(f"| `{row['method']}` | {' | '.join(cells)} | {row['overestimation_verdict']} |")

@@ -132,8 +132,8 @@ def refuse_merged(explicit: Mapping[str, Any], resolved: Mapping[str, Settings])
             value = getattr(settings, name)
             if getattr(own[0], name) not in (getattr(own[1], name), value):
                 raise InputError(
-                    f"{name}={value} applies to every method, and would make {first!r} the same as {second!r}; "
-                    "to change one alone, name a steadyq.Method"
+                    f"{name}={value} applies to every method, and would make {first!r} the same "
+                    f"as {second!r}; to change one alone, name a steadyq.Method"
                 )
 
 

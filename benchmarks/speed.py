@@ -6,9 +6,9 @@ from statistics import median
 
 import numpy as np
 
-from timing import CORES, command_cost, run_parts, updates_per_second
+from timing import CORES, ROOT, command_cost, run_parts, updates_per_second
 
-STEPS, REPEATS = 15_000, 2
+STEPS, REPEATS = 15_000, 3
 CONTENDERS = {
     "steadyq": lambda: updates_per_second("steadyq_dqn", STEPS),
     "steadyq, gaussian": lambda: updates_per_second("steadyq_dqn", STEPS, "--method", "gaussian"),
@@ -53,8 +53,10 @@ def peers():
 def commands():
     print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
     short = "train CartPole-v1 dqn --steps 2000"
-    for arguments in "--help", f"{short} --seeds 10", f"{short} --seeds 100", "paper":
-        print("| `steadyq {}` | {:.1f} | {:.2f} |".format(arguments, *command_cost(arguments)))
+    folder = ROOT / f"runs/benchmark-{time.strftime('%Y%m%d-%H%M%S')}"
+    for index, arguments in enumerate(["--help", f"{short} --seeds 10", f"{short} --seeds 100", "paper"]):
+        seconds, memory = command_cost([*arguments.split(), "--out", folder / str(index)])
+        print(f"| `steadyq {arguments}` | {seconds:.1f} | {memory:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

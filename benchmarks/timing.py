@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -48,16 +47,13 @@ def run_parts(description, *parts):
 
 def command_cost(arguments):
     """The seconds that a `steadyq` command takes, and the peak GB that all its processes hold."""
-    with tempfile.TemporaryDirectory() as folder:
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(
-            [sys.executable, "-m", "steadyq", *arguments.split()], cwd=folder, stdout=subprocess.DEVNULL
-        )
-        while True:
-            try:
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
-                status = process.wait(timeout=0.25)
-            except (psutil.TimeoutExpired, psutil.NoSuchProcess):
-                continue
-            assert status == 0, arguments
-            return time.perf_counter() - start, peak / 1e9
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "steadyq", *arguments], stdout=subprocess.DEVNULL)
+    while True:
+        try:
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(True)]))
+            status = process.wait(timeout=0.25)
+        except (psutil.TimeoutExpired, psutil.NoSuchProcess):
+            continue
+        assert status == 0, arguments
+        return time.perf_counter() - start, peak / 1e9

@@ -12,7 +12,7 @@ import steadyq
 
 from timing import run_parts, run_peer, updates_per_second
 
-ON_GYMNASIUM = "--settings", json.dumps({"env_backend": "gymnasium", "eval_episodes": 1, "bias": False})
+ON_GYMNASIUM = "--settings", json.dumps({"env_backend": "gymnasium"})
 
 
 def driver():

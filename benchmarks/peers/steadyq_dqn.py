@@ -26,7 +26,8 @@ def seconds_for(steps):
         epsilon_end=work.EPSILON_END,
         exploration_fraction=work.EXPLORATION_FRACTION,
         quiet=True,
-        **{"eval_every": steps} | request.settings,  # the peers don't evaluate at all
+        # The peers don't evaluate at all, so this is as little as steadyq allows.
+        **{"eval_every": steps, "eval_episodes": 1, "bias": False} | request.settings,
     )
     return time.perf_counter() - start
 

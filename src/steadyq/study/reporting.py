@@ -28,10 +28,11 @@ def report(
 def publish(results: Results, criteria: Criteria, folder: Folder | None, quiet: bool) -> pd.DataFrame:
     console = Console(quiet=quiet)
     rendered = analysis.Report(results.summary, {}) if folder is None else results.render(criteria)
+    if folder is not None:  # before printing, which fails if the reader of a pipe has gone
+        folder.update(rendered.files)
     console.print(analysis.closing_table(rendered.summary), *map(Text, results.notes()), sep="\n")
     for table in rendered.tables.values():
         console.print(Text(f"The paper's Table I\n{table.to_string(index=False)}\n"))
     if folder is not None:
-        folder.update(rendered.files)
         console.print(Text(f"Report: {folder.path / 'report.html'}"), soft_wrap=True)
     return rendered.summary

@@ -16,15 +16,16 @@ def cartpole():
 
 
 def overestimation():
-    """At the defaults a soft target and a small step size already leave little to correct.
+    """These methods correct noise in the fit, and the defaults leave little of it.
 
-    So they also run where the fit is noisy, and with random play, which gives all of them the same data.
+    So they also run with large steps on small batches. Layer normalisation keeps units alive there,
+    and random play gives every method the same data.
     """
-    noisy_fit = {"learning_rate": 0.01, "target_rate": 1, "target_every": 50, "epsilon_end": 1}
-    small = {"steps": 12_000, "hidden": (32, 32), "batch_size": 32, "seeds": 30, "score_window": 0.5}
-    for name, settings in {"Defaults": {"steps": 5_000}, "Noisy fit": noisy_fit | small}.items():
+    noisy_fit = {"learning_rate": 0.03, "batch_size": 8, "target_rate": 1, "target_every": 50}
+    noisy_fit |= {"hidden": (64,), "layer_norm": True, "epsilon_end": 1, "steps": 12_000, "gamma": 0.85}
+    for name, settings in {"Noisy fit": noisy_fit, "Defaults": {"steps": 5_000, "gamma": 0.95}}.items():
         methods = ["dqn", "double", "averaged", "maxmin"]
-        results = steadyq.train("steadyq/NoisyGrid-v0", methods, gamma=0.95, quiet=True, **settings)
+        results = steadyq.train("steadyq/NoisyGrid-v0", methods, quiet=True, **settings)
         print(f"\n| {name} | Bias | Against `dqn` | Absolute error | Less overestimation? |\n{'|---' * 5}|")
         for row in results.summary.to_dict("records"):
             cells = f"{row['bias']:.2f}", estimate(row, "bias_difference"), f"{row['abs_error']:.2f}"

@@ -77,11 +77,11 @@ def test_uncertainty_across_seeds_and_by_dropout(results):
     observations = np.random.default_rng(0).normal(size=(3, 4))
     each_seed = np.array([results.policy("gaussian", seed).q_values(observations) for seed in range(3)])
     policy = results.policy("gaussian")
-    mean, sd = policy.uncertainty(observations)
+    mean, sd = policy.uncertainty(observations, source="seeds")
     np.testing.assert_allclose(mean, each_seed.mean(0), atol=1e-5)
     np.testing.assert_allclose(sd, each_seed.std(0, ddof=1), atol=1e-5)
 
-    mean, sd = policy.uncertainty(observations[0], source="dropout")
+    mean, sd = policy.uncertainty(observations[0])
     assert (sd > 0).all()
     assert (abs(mean - policy.q_values(observations[0])) < sd).all()
     with pytest.raises(steadyq.InputError, match="dropout"):

@@ -82,9 +82,9 @@ class Policy:
     def uncertainty(
         self, observation: Any, mask: Any = None, source: Literal["seeds", "dropout"] | None = None
     ) -> Uncertainty:
-        """The mean and SD of each Q-value: across the study's seeds if it has several, else by dropout."""
+        """The mean and SD of each Q-value: by dropout if the network has any, else across the seeds."""
         batch, rows = self._read(observation, mask)
-        source = source or ("seeds" if len(self._all_seeds()) > 1 else "dropout")
+        source = source or ("dropout" if self.network.is_noisy else "seeds")
         if source == "seeds" and len(self._all_seeds()) > 1:
             samples = np.array([_mean_q(network, batch) for network in self._all_seeds()])
         elif source == "dropout" and self.network.is_noisy:

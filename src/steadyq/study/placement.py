@@ -6,6 +6,7 @@ import queue
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -52,6 +53,8 @@ def _on_accelerator(planned: Sequence[Planned], progress: Progress) -> Finished:
 def _on_cores(planned: Sequence[Planned], progress: Progress) -> Finished:
     """loky starts clean processes, so this works after JAX has started and without a `__main__` guard."""
     runs = [(arm, job, seed) for arm, job in planned for seed in arm.seeds]
+    # loky renews a worker that has compiled many methods, which frees their memory and is no fault.
+    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
     steps_taken = get_context().Queue()
     finished: queue.SimpleQueue[Future[list[Run]]] = queue.SimpleQueue()
     pool = loky.ProcessPoolExecutor(

@@ -10,7 +10,8 @@ from scipy import stats
 
 from steadyq.envs.catalogue import OWN, TWINS
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date")
+# Both warnings are Gymnasium's own: on CartPole-v0, and from its Acrobot under NumPy 2.6.
+pytestmark = pytest.mark.filterwarnings("ignore:.*is out of date", "ignore:np.append converted")
 KEY = jax.random.key(0)
 
 

@@ -34,7 +34,7 @@ class Density(NamedTuple):
 
     def after(self, interface: Interface, step: Transition) -> "Density":
         density = self._replace(scales=self.scales.after(interface, step.observation, step.reward))
-        cells = density._cells(interface, jax.tree.map(lambda x: x[None], step.observation))
+        cells = density._cells(interface, step.observation.as_batch())
         return density._replace(counts=self.counts.at[*cells, step.action].add(1))
 
     def visits(self, interface: Interface, observations: Observation) -> Array:
@@ -75,7 +75,7 @@ class Curiosity(NamedTuple):
 
     def value(self, settings: Settings, main: QNetwork, observation: Observation) -> Array:
         """The bonus of each action, now and later, in reward units. An untried action's is high at once."""
-        seen = jax.tree.map(lambda x: x[None], observation)
+        seen = observation.as_batch()
         return settings.count_bonus * (self._novelty(main, seen) + self._scaled_as(main).online(seen))[0]
 
     def after(self, interface: Interface, step: Transition) -> "Curiosity":

@@ -85,7 +85,7 @@ class TabularAgent(NamedTuple):
         return epsilon_greedy(jnp.float32(best), observation.mask, chance, key)
 
     def _row(self, observation: Observation) -> Array:
-        return state_numbers(self.network.interface, jax.tree.map(lambda x: x[None], observation))[0]
+        return state_numbers(self.network.interface, observation.as_batch())[0]
 
 
 def _best(q: Array, mask: Array | None, key: Array) -> Array:

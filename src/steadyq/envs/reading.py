@@ -29,8 +29,7 @@ def read_any(interface: Interface, given: Any, mask: Any) -> tuple[Observation, 
     shape = _array(first, given).shape
     if len(shape) > len(first.shape):
         return read(interface, given, mask, shape[:1]), shape[0]
-    arrays, legal = read(interface, given, mask)
-    return Observation(tuple(x[None] for x in arrays), None if legal is None else legal[None]), None
+    return read(interface, given, mask).as_batch(), None
 
 
 def action_number(interface: Interface, own: Any) -> int:

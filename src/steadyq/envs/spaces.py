@@ -27,6 +27,9 @@ class Observation(NamedTuple):
     parts: tuple[Any, ...]  # an array for each leaf of the observation space
     mask: Any = None  # which actions are legal, if the environment says
 
+    def as_batch(self) -> "Observation":
+        return Observation(tuple(x[None] for x in self.parts), None if self.mask is None else self.mask[None])
+
 
 @dataclass(frozen=True)
 class Part:

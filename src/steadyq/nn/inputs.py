@@ -28,7 +28,7 @@ class Scales(eqx.Module):
         return cls(jnp.float32(0), zeros, zeros, jnp.float32(0), jnp.float32(1))
 
     def after(self, interface: Interface, observation: Observation, reward: Array) -> "Scales":
-        seen = _quantities(interface, jax.tree.map(lambda x: x[None], observation))
+        seen = _quantities(interface, observation.as_batch())
         steps, rewards = self.steps + 1, self.rewards + (reward != 0)
         mean = self.mean + (seen - self.mean) / steps
         variance = self.variance + ((seen - self.mean) * (seen - mean) - self.variance) / steps

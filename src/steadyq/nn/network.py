@@ -27,7 +27,7 @@ class QFunction(eqx.Module):
         """Q-values of shape (batch, actions). Without a key there is no noise: this is the mean network."""
 
     def single(self, observation: Observation, key: Array | None = None) -> Array:
-        return self(jax.tree.map(lambda x: x[None], observation), key)[0]
+        return self(observation.as_batch(), key)[0]
 
     @property
     def is_noisy(self) -> bool:

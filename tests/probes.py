@@ -49,7 +49,7 @@ def driver_for(env, settings, seed=0):
 
 def agent_of(driver):
     if isinstance(driver, HostDriver):
-        return driver.agent
+        return driver.state
     return jax.tree.map(lambda x: x[0], driver.state.agent)
 
 

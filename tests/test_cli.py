@@ -46,7 +46,10 @@ from steadyq.methods import BASES, MODIFIERS
         ("train CartPole-v1 math:sqrt", "is not a steadyq.Dropout"),
         ("train CartPole-v1 dqn maxmin --members 4", "members=4 applies to every method"),
         ("paper --steps 10", "nothing would be learned"),
-        ("report nowhere", "no study.json"),
+        ("report nowhere", "nowhere does not exist"),
+        ("report .", "no study.json"),
+        ("resume .", "no study.json"),
+        ("train CartPole-v1 --steps 900000000 --buffer-size 900000000 --max-memory 8", "needs about 26.5 GB"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):

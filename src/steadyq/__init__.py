@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from steadyq.study.paper import paper
     from steadyq.study.reporting import report
     from steadyq.study.results import Results, load
+    from steadyq.study.resuming import resume
     from steadyq.study.running import train
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "load",
     "paper",
     "report",
+    "resume",
     "train",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "load": "study.results",
     "paper": "study.paper",
     "report": "study.reporting",
+    "resume": "study.resuming",
     "train": "study.running",
 }
 

@@ -6,7 +6,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
-from traceback import extract_tb
+from traceback import FrameSummary, extract_tb, format_list
+from typing import Any, TypeVar
+
+Error = TypeVar("Error", bound=Exception)
+PACKAGE = str(Path(__file__).parent)
 
 
 class InputError(ValueError):
@@ -15,6 +19,8 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Training started and then failed. The command exits with status 1."""
+
+    results: Any = None  # the study's `Results`, with the runs that did finish
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
@@ -38,7 +44,28 @@ def describe(error: Exception) -> str:
     """One line on an exception, with the place if it arose in the user's own code."""
     if isinstance(error, InputError):
         return str(error)
-    libraries = *site.getsitepackages(), sysconfig.get_path("stdlib"), str(Path(__file__).parent), "<frozen"
-    own = [frame for frame in extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+    own = _users_frames(error)
     place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {' '.join(str(error).split())}{place}"
+
+
+def with_traceback_of(cause: Exception, error: Error) -> Error:
+    """Adds the calls from the user's code down, as a note: that survives the trip from a worker."""
+    frames, own = extract_tb(cause.__traceback__), _users_frames(cause)
+    if own or isinstance(error, RunError):  # a task that fails midway may well be an installed one
+        shown = [
+            f for f in frames[frames.index(own[0]) if own else 0 :] if not f.filename.startswith(PACKAGE)
+        ]
+        if shown and not isinstance(cause, InputError):
+            error.add_note("Traceback (most recent call last):\n" + "".join(format_list(shown)).rstrip())
+    return error
+
+
+def environment_failure(seed: int, when: str, cause: Exception) -> RunError:
+    failure = RunError(f"the environment failed on seed {seed} {when}: {describe(cause)}")
+    return with_traceback_of(cause, failure)
+
+
+def _users_frames(error: Exception) -> list[FrameSummary]:
+    libraries = *site.getsitepackages(), sysconfig.get_path("stdlib"), PACKAGE, "<frozen"
+    return [frame for frame in extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]

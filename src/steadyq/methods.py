@@ -113,7 +113,7 @@ def resolve(method: str, explicit: Mapping[str, Any], inherited: Mapping[str, An
             name: x for name, x in explicit.items() if name in TABULAR_SETTINGS or name not in PREREQUISITES
         }
     values |= changes | dict(explicit)
-    return Settings.parse({name: _imported(name, value) for name, value in values.items()})
+    return Settings.parse({name: imported(name, value) for name, value in values.items()})
 
 
 def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -> None:
@@ -150,6 +150,6 @@ def _modifier(name: str) -> Method:
     return Method(name, {own.setting: own})
 
 
-def _imported(setting: str, value: Any) -> Any:
+def imported(setting: str, value: Any) -> Any:
     """A user's piece travels to the workers as a class, which also works for one from a notebook."""
     return find(value) if setting in PIECES and isinstance(value, str) and ":" in value else value

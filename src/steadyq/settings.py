@@ -1,7 +1,7 @@
 """Every setting, defined once: each field is a Python keyword and a command-line flag."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     JsonValue,
     PlainSerializer,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -58,6 +59,16 @@ class Options(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise cls._explain(error.errors()[0]) from None
+
+    @classmethod
+    def as_stored(cls, values: Mapping[str, Any]) -> dict[str, JsonValue]:
+        """Valid values, as JSON holds them."""
+        stored = {}
+        for name, value in values.items():
+            field = cls.model_fields[name]
+            kind = TypeAdapter[Any](cast(Any, Annotated)[field.annotation, field])
+            stored[name] = kind.dump_python(kind.validate_python(value), mode="json")
+        return stored
 
     @classmethod
     def _explain(cls, problem: Mapping[str, Any]) -> InputError:
@@ -225,3 +236,26 @@ class Criteria(Options):
     )
     ratio_margin: float = Field(1.25, gt=1, description="a ratio of SDs or losses matters beyond this factor")
     alpha: float = Field(0.05, gt=0, lt=0.5, description="the accepted chance of a false difference")
+    look: int = Field(
+        1, ge=1, le=1_000, description="how often verdicts were drawn as seeds were added, this time included"
+    )
+
+    def level(self, look: int) -> float:
+        """The shares of alpha are 2/3, 1/6, 1/15, ..., which add up to 1 however many looks follow."""
+        return self.alpha * 4 / (look * (look + 1) * (look + 2))
+
+
+class Resources(Options):
+    """What a study may use. None of it changes a result on the CPU."""
+
+    max_memory: float | None = Field(
+        None, gt=0, description="GB for all runs together (default: what is free)"
+    )
+
+
+def sort_options(given: Mapping[str, Any], *models: type[Options]) -> list[dict[str, Any]]:
+    """Each model's share of some keywords."""
+    known = [name for model in models for name in model.model_fields]
+    for name in sorted(given.keys() - known):
+        raise unknown("setting", name, [*known, "seeds", "out"])
+    return [{name: x for name, x in given.items() if name in model.model_fields} for model in models]

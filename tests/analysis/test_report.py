@@ -117,7 +117,7 @@ def paper(study, returns, seeds):
     )
     values = np.arange(25.0).reshape(5, 5)
     values[4, 0] = np.nan
-    return render_paper(metrics, episodes, Criteria(), Context(), optimal_values=values)
+    return render_paper(metrics, Criteria(), Context(), episodes=episodes, optimal_values=values)
 
 
 def test_the_paper_s_test_is_recovered_from_curves_with_its_statistic(study, drawn):

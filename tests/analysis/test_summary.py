@@ -67,7 +67,8 @@ def test_holm_covers_every_verdict_of_an_environment(metrics_of):
 
 def test_seeds_needed_follow_the_textbook_power_calculation(versus):
     row = versus({"eval_return": normal(110, 50)}, {"eval_return": normal(100, 50)})
-    textbook = 2 * (stats.norm.ppf(1 - 0.05 / 2 / 2) + stats.norm.ppf(0.8)) ** 2 / 0.2**2
+    level = 0.05 / 6 / 2  # of the second look, for each of two verdicts
+    textbook = 2 * (stats.norm.ppf(1 - level / 2) + stats.norm.ppf(0.8)) ** 2 / 0.2**2
     assert seeds_needed(row["policy_verdict"]) == approx(textbook, rel=0.03)
 
 

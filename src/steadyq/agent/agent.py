@@ -84,6 +84,10 @@ class DeepAgent(NamedTuple):
         rest = jax.lax.fori_loop(0, jnp.int32(due), learn, agent._replace(replay=none))
         return rest._replace(replay=agent.replay)
 
+    def between_episodes(self) -> "DeepAgent":
+        """As if a time limit had ended the episode at the latest step."""
+        return self._replace(replay=self.replay.closed(), returns=self.returns and self.returns.closed())
+
     def metrics(self, settings: Settings, key: Array) -> dict[str, Array]:
         return learner_metrics(settings, self.learner, self.replay, key)
 

@@ -85,6 +85,10 @@ class Replay(NamedTuple):
             oldest += slot_of_step[oldest % self.capacity] <= overwritten
         return Replay(slots, slot_of_step, self.next_slot + 1 + step.last, oldest, self.next_step + 1)
 
+    def closed(self) -> "Replay":
+        """With the newest observation kept as a final one, whether or not its episode had ended."""
+        return self._replace(next_slot=self._read(self.slot_of_step, self.next_step - 1) + 2)
+
     def draw(self, size: int, key: Array) -> Array:
         """The slots of `size` stored steps, uniformly and with replacement."""
         steps = jax.random.randint(key, (size,), self.oldest_step, self.next_step, jnp.int32)

@@ -72,6 +72,9 @@ class TabularAgent(NamedTuple):
             self.loss + (error**2 - self.loss) / jnp.minimum(step, LOSS_MEMORY),
         )
 
+    def between_episodes(self) -> "TabularAgent":
+        return self._replace(next_action=jnp.int32(UNDECIDED))
+
     def metrics(self, settings: Settings, key: Array) -> dict[str, Array]:
         return {"loss": self.loss}
 

@@ -71,6 +71,9 @@ class Returns(NamedTuple):
         by_slot = self.by_slot.at[places].set(jnp.where(known, running, -jnp.inf), mode="drop")
         return Returns(by_slot, jnp.where(step.last, -jnp.inf, running))
 
+    def closed(self) -> "Returns":
+        return self._replace(running=jnp.full_like(self.running, -jnp.inf))
+
     def neighbours(self, settings: Settings, replay: Replay, slots: Array) -> Neighbours:
         longest, distances = settings.tightening_steps + 1, jnp.arange(1, settings.tightening_steps + 1)
         window = jax.vmap(lambda starts, length: replay.windows(starts, longest, settings.gamma, length))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from steadyq.analysis.aligning import is_training
 from steadyq.analysis.drawing import Picture, draw, line_style
 from steadyq.analysis.scores import further_measures, split
 from steadyq.analysis.text import printable
@@ -28,6 +30,7 @@ LABELS = {
 BANDS = "Lines are means over seeds; bands are one SD either side."
 LOG_BANDS = "Lines are geometric means over seeds; bands are one SD of the logarithm either side."
 DIVERGED = " A diverged seed counts as the worst seed at each step."
+MAX_POINTS = 1_000  # of a curve; a figure has no more pixels than that
 REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2, "zorder": 3}
 
 
@@ -38,6 +41,7 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
         return [draw(name, caption, panels)] if panels else []
 
     diverged = DIVERGED if table["diverged"].any() else ""
+    exception = ", or of training where it says so" if any(map(is_training, table["env"].unique())) else ""
     dots = {
         env: partial(_plot_scores, scores=rows, ceiling=ceilings.get(env))
         for env, rows in split(scores, "env").items()
@@ -49,7 +53,7 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
     }
     caption = f"What the environment reports in info, and what the methods log. {BANDS}"
     return [
-        *curves("returns", "eval_return", f"The return of the greedy policy. {BANDS}"),
+        *curves("returns", "eval_return", f"The return of the greedy policy{exception}. {BANDS}"),
         draw(
             "scores",
             "Every seed's score. Bars are means, and crosses are seeds that diverged.",
@@ -68,12 +72,15 @@ def plot_curves(axes: Axes, rows: pd.DataFrame, y: str, x: str = "step") -> None
     for method, own in split(rows.dropna(subset=y), "method").items():
         values = own[y].transform(np.log) if logarithmic else own[y]
         curve = values.groupby(own[x]).agg(["mean", "std"]).fillna(0)
+        curve = curve.iloc[:: -math.ceil(len(curve) / MAX_POINTS)]  # from the end, which must show
         band = curve["mean"].to_numpy() + np.outer([-1, 0, 1], curve["std"])
         low, middle, high = np.exp(band) if logarithmic else band
         style = _style(own)
         axes.fill_between(curve.index, low, high, color=style["color"], alpha=0.13, linewidth=0)
         axes.plot(curve.index, middle, gid=method, marker="o" if len(curve) == 1 else "", **style)
     axes.set(xlabel=LABELS[x], ylabel=LABELS.get(y, ""))
+    if y == "eval_return" and is_training(rows["env"].iloc[0]):
+        axes.set_ylabel(LABELS["return"])
     axes.locator_params(axis="x", nbins=5, integer=True)
     axes.xaxis.set_major_formatter(lambda value, _: _abbreviate(value))
     if y == "bias":

@@ -35,10 +35,10 @@ CURVE_POINTS = 60
 
 def render_paper(
     metrics: pd.DataFrame,
-    episodes: pd.DataFrame,
     criteria: Criteria,
     context: Context,
     *,
+    episodes: pd.DataFrame,
     optimal_values: np.ndarray,
 ) -> Report:
     """The usual report, with Figures 3 to 6 and Table I.

@@ -23,7 +23,7 @@ Seeds = Mapping[str, np.ndarray]  # A method's score, bias, abs_error, loss and 
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrast:
     """A method against the baseline: the summary's columns, and evidence on each question that has data."""
 
     columns: dict[str, Any]
@@ -40,7 +40,7 @@ def answer(methods: Mapping[str, Seeds], margins: Margins, criteria: Criteria) -
     return {name: comparison.columns for name, comparison in compared.items()}
 
 
-def _compare(method: Seeds, baseline: Seeds, margins: Margins, alpha: float) -> Comparison:
+def _compare(method: Seeds, baseline: Seeds, margins: Margins, alpha: float) -> Contrast:
     def measured(name: str) -> list[np.ndarray]:
         return [seeds[name][~np.isnan(seeds[name])] for seeds in (method, baseline)]
 
@@ -79,7 +79,7 @@ def _compare(method: Seeds, baseline: Seeds, margins: Margins, alpha: float) -> 
             found = evidence[key]
             against = [survival] if found.within_margin else [survival, found.gain]
             evidence[key] = replace(found, gain=_strongest_against(against), margin=0.0)
-    return Comparison(columns, evidence)
+    return Contrast(columns, evidence)
 
 
 def _lesser(a: Difference, b: Difference) -> Difference:

@@ -27,6 +27,8 @@ class Context:
     """The highest possible return of each environment, where it is known."""
     versions: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    partial: bool = False
+    """Whether some runs have yet to finish."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def assemble(
     **tables: pd.DataFrame,
 ) -> Report:
     """The usual report, with any pictures and tables that the template adds to it."""
-    summary = summarise_scores(table, scores, criteria)
+    summary = summarise_scores(table, scores, criteria).assign(partial=context.partial)
     pictures = report_figures(table, scores, context.ceilings)
     seeds = split(scores, "env")
     page = (

@@ -21,7 +21,7 @@ COLUMNS = [
     *[contrast + part for contrast in CONTRASTS for part in ("", "_low", "_high", "_p")],
     *[f"{question}_p_holm" for question in QUESTIONS],
     *[f"{question}_note" for question in QUESTIONS],
-    *["return_margin", "value_margin", "ratio_margin", "score_window", "alpha"],
+    *["return_margin", "value_margin", "ratio_margin", "score_window", "alpha", "look", "level"],
 ]
 TEXT_COLUMNS = [name for name in COLUMNS if name.endswith(("_verdict", "_note"))]
 
@@ -55,6 +55,8 @@ def _environment(
         "ratio_margin": margin.ratio,
         "score_window": criteria.score_window,
         "alpha": criteria.alpha,
+        "look": criteria.look,
+        "level": criteria.level(criteria.look),
     }
     rows = {name: {"method": name} | shared | _describe(s, criteria.alpha) for name, s in methods.items()}
     arrays = {name: {key: seeds[key].to_numpy() for key in seeds.columns} for name, seeds in methods.items()}

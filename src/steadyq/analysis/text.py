@@ -31,7 +31,8 @@ def margins_in_words(row: Mapping[Any, Any]) -> str:
     return (
         f"Scores cover the last {row['score_window'] * 100:g}% of steps. A difference matters beyond "
         f"{number(row['return_margin'])} in return, {values}or a factor of {row['ratio_margin']:g} "
-        "in SD or loss."
+        f"in SD or loss. Look {row['look']} at these seeds tests at level {row['level']:.2g}, so that all "
+        f"looks together keep to {row['alpha']:g}."
     )
 
 

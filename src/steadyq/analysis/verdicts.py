@@ -42,7 +42,7 @@ def _verdict(evidence: Evidence, p: float, tests: int, criteria: Criteria) -> st
     if evidence.within_margin:
         if evidence.seeds >= _fewest_seeds_to_match(criteria):
             return SAME
-    elif p <= criteria.alpha:
+    elif p <= criteria.level(criteria.look):
         return YES if evidence.gain.estimate > 0 else WORSE
     return f"cannot tell, about {_seeds_needed(evidence, tests, criteria)} seeds needed"
 
@@ -56,7 +56,8 @@ def _seeds_needed(evidence: Evidence, tests: int, criteria: Criteria) -> int:
     """Seeds per method that would probably settle the question, if the estimates so far are right."""
     if evidence.within_margin:
         return _fewest_seeds_to_match(criteria)
-    needed = min(_seeds_to_differ(evidence, criteria.alpha / tests), _seeds_to_match(evidence, criteria))
+    next_level = criteria.level(criteria.look + 1) / tests
+    needed = min(_seeds_to_differ(evidence, next_level), _seeds_to_match(evidence, criteria))
     if evidence.seeds < 3 or math.isinf(needed):
         needed = max(PILOT_SEEDS, 2 * evidence.seeds)
     needed = math.ceil(max(needed, 1.2 * evidence.seeds))

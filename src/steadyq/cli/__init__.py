@@ -1,10 +1,12 @@
 """The `steadyq` command: parse, call, print."""
 
 import re
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import steadyq
@@ -12,13 +14,14 @@ from steadyq.cli.parsing import Parser, form
 from steadyq.envs.catalogue import OWN, TWINS
 from steadyq.errors import InputError, RunError
 from steadyq.methods import BASES, DEFAULT_METHOD, MODIFIERS
-from steadyq.settings import Criteria, Settings
+from steadyq.settings import Criteria, Resources, Settings
 
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
 OUT = "a new or empty folder for the results (default: a dated one under runs/)"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
     try:
         action, options = _parser().parse_command(sys.argv[1:] if arguments is None else arguments)
         action(**options)
@@ -26,8 +29,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(error, 2)
     except (RunError, OSError) as error:
         return _fail(error, 1)
-    except KeyboardInterrupt:
-        return _fail("interrupted", 130)
+    except KeyboardInterrupt as error:
+        return _fail(error, 130)
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0
 
 
@@ -50,14 +55,34 @@ def _parser() -> Parser:
     train.add_options("settings (the defaults are those of dqn)", Settings)
     train.add_options("report", Criteria)
 
+    resume = parser.command("resume", _call("resume"), "finish a study that was stopped, or extend one")
+    resume.add_argument("path", metavar="DIR", help="a run folder")
+    resume.add_argument("--seeds", metavar="TOTAL", type=int, help="a higher number of seeds for each method")
+    resume.add_argument("--add", metavar="METHOD", nargs="+", action="extend", help="further methods")
+    resume.add_argument("--env", metavar="ENV", help="module:function, if Python gave the function itself")
+    for command in train, resume:
+        command.add_options("resources", Resources)
+
     paper = parser.command("paper", _paper, "reproduce the Dropout-DQN paper's figures and table")
     paper.add_argument("--seeds", help=f"{SEEDS} (default: 10 on CartPole, 50 on the grids)")
     paper.add_argument("--steps", help="steps per seed (default: 50000 on CartPole, 5000 on the grids)")
     paper.add_argument("--out", metavar="DIR", help=OUT)
 
-    report = parser.command("report", _call("report"), "rebuild a report")
-    report.add_argument("path", metavar="DIR", help="a run folder")
-    report.add_argument("--out", metavar="DIR", help="a new folder for the report (default: the run folder)")
+    report = parser.command("report", _report, "rebuild a report, or compare results from anywhere")
+    report.add_argument(
+        "sources",
+        metavar="[NAME=]PATH",
+        nargs="+",
+        help="a run folder, a CSV file, or logs of Stable-Baselines3 or CleanRL",
+    )
+    report.add_argument(
+        "--out", metavar="DIR", help="a new folder (default: a lone run folder itself, else one under runs/)"
+    )
+    report.add_argument("--env", metavar="NAME", help="the environment of the results that name none")
+    report.add_argument(
+        "--columns", help="your names for the columns, such as seed=run", **form(dict[str, Any])
+    )
+    report.add_argument("--decimal", metavar=".|,", help="the decimal mark, where a file leaves it open")
     report.add_options("criteria (the defaults are the study's own)", Criteria)
 
     evaluate = parser.command("evaluate", _call("evaluate"), "score a policy, beside a rule of your own")
@@ -100,6 +125,17 @@ def _train(env: str, **options: Any) -> None:
     steadyq.train(env, **{"out": _dated_folder(env), **options})
 
 
+def _report(sources: list[str], **options: Any) -> None:
+    if len(sources) > 1 or not Path(sources[0], "study.json").exists():
+        options.setdefault("out", _dated_folder("report"))
+    steadyq.report(*map(_labelled, sources), **options)
+
+
+def _labelled(text: str) -> str | dict[str, str]:
+    name, equals, path = text.rpartition("=")
+    return {name: path} if equals and not Path(text).exists() else text
+
+
 def _paper(**options: Any) -> None:
     steadyq.paper(**{"out": _dated_folder("paper"), **options})
 
@@ -108,6 +144,8 @@ def _dated_folder(name: str) -> str:
     return f"runs/{re.sub(r'[^A-Za-z0-9]+', '-', name)}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
-def _fail(reason: object, status: int) -> int:
-    print(f"steadyq: {reason}", file=sys.stderr)
+def _fail(error: BaseException, status: int) -> int:
+    print(
+        f"steadyq: {str(error) or 'interrupted'}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr
+    )
     return status

@@ -62,7 +62,13 @@ def form(annotation: Any) -> dict[str, Any]:
         return {"nargs": "+", "action": _Items, "metavar": "X"}
     if origin is dict:
         return {"nargs": "+", "action": _Pairs, "metavar": "KEY=VALUE"}
-    return {"metavar": "X" if annotation is float else "NAME" if str in get_args(annotation) else "N"}
+    return {
+        "metavar": "X"
+        if float in (annotation, *get_args(annotation))
+        else "NAME"
+        if str in get_args(annotation)
+        else "N"
+    }
 
 
 class _Items(argparse.Action):

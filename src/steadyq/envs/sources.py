@@ -20,7 +20,7 @@ from steadyq.envs.host import HostEnv, info_number, seeded_globals
 from steadyq.envs.published import published_model
 from steadyq.envs.spaces import Interface
 from steadyq.envs.table import Table
-from steadyq.errors import InputError, describe, unknown
+from steadyq.errors import InputError, describe, unknown, with_traceback_of
 from steadyq.imports import import_from_user
 from steadyq.settings import Settings
 
@@ -98,7 +98,7 @@ def blame(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise InputError(f"{name}: {describe(error)}") from error
+        raise with_traceback_of(error, InputError(f"{name}: {describe(error)}")) from error
 
 
 def _open(source: Source, kwargs: Mapping[str, Any], settings: Settings) -> Task:

@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
 from pathlib import Path
+
+import filelock
 
 from steadyq.errors import InputError
 
 
 class Folder(MutableMapping[str, bytes]):
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = Path(path).expanduser()
+        self.path = Path(path).expanduser().absolute()  # an environment may change the current folder
+        self._as_given = os.fspath(path)
 
     @classmethod
     def create(cls, path: str | os.PathLike[str]) -> "Folder":
@@ -18,10 +22,39 @@ class Folder(MutableMapping[str, bytes]):
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise InputError(f"cannot make the folder {folder.path}: {error.strerror}") from None
+            raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
         if any(folder):
-            raise InputError(f"{folder.path} already holds files; choose a new or empty folder")
+            raise InputError(f"{folder} already holds files; choose a new or empty folder")
         return folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The sole right to write. The system takes it back from a process that dies."""
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"another process is writing to {self}") from None
+        with held:
+            yield
+
+    @contextmanager
+    def replacing(self, name: str) -> Iterator[Path]:
+        """A path to write to, which becomes the file once all of it is on the disk."""
+        target = self.path / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Remove the drafts of a writer that was killed."""
+        for draft in self.path.rglob(".*.partial"):
+            draft.unlink(missing_ok=True)
 
     def __getitem__(self, name: str) -> bytes:
         try:
@@ -30,14 +63,14 @@ class Folder(MutableMapping[str, bytes]):
             raise KeyError(name) from None
 
     def __setitem__(self, name: str, content: bytes) -> None:
-        target = self.path / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.partial")
-        partial.write_bytes(content)
-        partial.replace(target)
+        with self.replacing(name) as draft:
+            draft.write_bytes(content)
 
     def __delitem__(self, name: str) -> None:
         (self.path / name).unlink()
+
+    def __contains__(self, name: object) -> bool:
+        return (self.path / str(name)).is_file()
 
     def __iter__(self) -> Iterator[str]:
         files = (path for path in self.path.rglob("[!.]*") if path.is_file())
@@ -47,7 +80,7 @@ class Folder(MutableMapping[str, bytes]):
         return sum(1 for _ in self)
 
     def __str__(self) -> str:
-        return str(self.path)
+        return self._as_given
 
 
 def new_file(path: str | os.PathLike[str]) -> Path:

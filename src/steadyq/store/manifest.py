@@ -4,11 +4,12 @@ import platform
 from importlib.metadata import version
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from steadyq.envs.spaces import Interface
 from steadyq.settings import Criteria, Settings
 
+FORMAT_VERSION = 1
 LIBRARIES = ("steadyq", "jax", "jaxlib", "equinox", "gymnasium", "numpy")
 
 
@@ -23,19 +24,22 @@ class Arm(BaseModel):
     method: str
     seeds: tuple[int, ...]
     settings: Settings
+    explicit: dict[str, JsonValue] = {}  # the settings that the user gave, which an added method gets too
+    fingerprint: str | None = None  # of what the user's own pieces compute
     interface: Interface
     ceiling: float | None
     init_from: str | None = None
 
 
-def _versions() -> dict[str, str]:
+def installed_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
 
 
 class Manifest(BaseModel):
     format_version: Literal[1] = 1
-    versions: dict[str, str] = Field(default_factory=_versions)
+    versions: dict[str, str] = Field(default_factory=installed_versions)
     device: str
     layout: Literal["report", "paper"] = "report"
+    partial: bool = False  # until every run has finished and is in the tables
     criteria: Criteria
     arms: list[Arm]

@@ -1,8 +1,15 @@
-"""The files of a study: their names and formats. They live in a `Folder`, or in a dict if none was given."""
+"""The files of a study: their names and formats. They live in a `Folder`, or in a dict if none was given.
 
-import io
+A run has finished when its one file exists, with its weights and its history. The tables are made
+from those files, so a study can stop between any two writes and be in order.
+"""
+
+import json
 import re
-from collections.abc import Iterable, MutableMapping
+import shutil
+from collections.abc import Iterator, MutableMapping
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import safetensors.numpy
@@ -10,71 +17,121 @@ from pydantic import ValidationError
 
 from steadyq.errors import InputError
 from steadyq.nn.weights import Weights
-from steadyq.store.manifest import Arm, Manifest
+from steadyq.store.checkpoints import Checkpoints, intact
+from steadyq.store.folder import Folder
+from steadyq.store.manifest import FORMAT_VERSION, Arm, Manifest
+from steadyq.store.tables import RunHistory, read_table, tabulate
 from steadyq.training.history import History
+from steadyq.training.loop import Run
 
 Files = MutableMapping[str, bytes]
-MANIFEST = "study.json"
-RUN = {"env": str, "method": str, "seed": int}
-COLUMNS: dict[str, dict[str, type]] = {  # that every such table has
-    "metrics": RUN | {"step": int, "eval_return": float, "eval_steps": int, "diverged": bool},
-    "episodes": RUN | {"kind": str, "step": int, "return": float, "length": int},
-}
+MANIFEST, FIRST_WEIGHTS = "study.json", "policies/start.safetensors"
 
 
 class Records:
     def __init__(self, files: Files, manifest: Manifest):
         self.files, self.manifest = files, manifest
+        self.folder = files if isinstance(files, Folder) else None
+        self._numbers = {(arm.env, arm.method): number for number, arm in enumerate(manifest.arms)}
 
     @classmethod
-    def start(cls, files: Files, manifest: Manifest) -> "Records":
+    def write(cls, files: Files, manifest: Manifest) -> "Records":
         files[MANIFEST] = manifest.model_dump_json(indent=2).encode()
         return cls(files, manifest)
 
     @classmethod
     def open(cls, files: Files) -> "Records":
+        content = _read(files, MANIFEST)
         try:
-            return cls(files, Manifest.model_validate_json(_read(files, MANIFEST)))
+            stored = json.loads(content)
+            if (version := int(stored["format_version"])) > FORMAT_VERSION:
+                cause = (
+                    f"is from a newer steadyq: it has format {version}, and this one reads {FORMAT_VERSION}"
+                )
+            else:
+                return cls(files, Manifest.model_validate(stored))
         except ValidationError as error:
             problem = error.errors()[0]
-            cause = " ".join([*map(str, problem["loc"]), problem["msg"]])
-            raise InputError(f"{files}: {MANIFEST} is damaged, or from a newer steadyq ({cause})") from None
+            cause = f"is damaged ({' '.join([*map(str, problem['loc']), problem['msg']])})"
+        except ValueError as error:
+            cause = f"is cut off or damaged ({error})"
+        except (KeyError, TypeError):
+            cause = "was not written by steadyq"
+        raise InputError(f"{files}: {MANIFEST} {cause}")
 
-    def write_weights(self, arm: Arm, seed: int, weights: Weights) -> None:
-        self.files[self._policy_name(arm, seed)] = safetensors.numpy.save(dict(weights))
+    def write_run(self, arm: Arm, run: Run) -> None:
+        content = safetensors.numpy.save({**run.weights, **run.history.to_arrays()})
+        self.files[self._run_name(arm, run.seed)] = content
+        if checkpoints := self.checkpoints(arm):
+            checkpoints.drop(run.seed)
+
+    def has_finished(self, arm: Arm, seed: int) -> bool:
+        return self._run_name(arm, seed) in self.files
 
     def weights(self, arm: Arm, seed: int) -> Weights:
-        return safetensors.numpy.load(_read(self.files, self._policy_name(arm, seed)))
+        return self._arrays(self._run_name(arm, seed))
 
-    def write_tables(self, histories: Iterable[tuple[Arm, int, History]]) -> None:
-        metrics, episodes = [], []
-        for arm, seed, history in histories:
-            run = {"env": arm.env, "method": arm.method, "seed": seed}
-            metrics += [run | row for row in history.metrics]
-            episodes += [(*run.values(), *episode) for episode in history.episodes]
-        self._write_table("metrics", pd.DataFrame(metrics))
-        self._write_table("episodes", pd.DataFrame(episodes, columns=list(COLUMNS["episodes"])))
+    @property
+    def first_weights(self) -> Weights:
+        """Those of the policy that the study trains further."""
+        return self._arrays(FIRST_WEIGHTS)
+
+    @first_weights.setter
+    def first_weights(self, weights: Weights) -> None:
+        self.files[FIRST_WEIGHTS] = safetensors.numpy.save(dict(weights))
+
+    def checkpoints(self, arm: Arm) -> Checkpoints | None:
+        return None if self.folder is None else Checkpoints(self.folder, f"checkpoints/{self._label(arm)}")
+
+    def complete(self) -> "Records":
+        """Once every run has finished."""
+        self.files.update(tabulate(self._histories()))
+        records = Records.write(self.files, self.manifest.model_copy(update={"partial": False}))
+        if self.folder is not None:
+            shutil.rmtree(self.folder.path / "checkpoints", ignore_errors=True)
+        return records
 
     def table(self, name: str) -> pd.DataFrame:
-        content = io.BytesIO(_read(self.files, f"{name}.csv"))
+        """metrics.csv or episodes.csv."""
+        partial = self.manifest.partial
+        content = self._tables_so_far[name] if partial else _read(self.files, name)
         try:
-            table = pd.read_csv(
-                content, dtype={"env": str, "method": str}, keep_default_na=False, na_values=""
-            )
-            if missing := COLUMNS[name].keys() - set(table.columns):
-                raise ValueError(f"it has no column {min(missing)!r}")
-            return table.dropna(how="all", ignore_index=True).astype(COLUMNS[name])
+            return read_table(name, content, whole=[] if partial else self.manifest.arms)
         except ValueError as error:
-            raise InputError(f"{self.files}: {name}.csv is not as steadyq wrote it: {error}") from None
+            raise InputError(
+                f"{self.files}: {name} is not as steadyq wrote it: {error}; `steadyq resume` rebuilds it"
+            ) from None
 
-    def _write_table(self, name: str, table: pd.DataFrame) -> None:
-        # Training is in float32, so further digits would be noise. `float` keeps the point in 500.0.
-        text = table.to_csv(index=False, float_format=lambda number: str(float(f"{number:.8g}")))
-        self.files[f"{name}.csv"] = text.encode()
+    @cached_property
+    def _tables_so_far(self) -> dict[str, bytes]:
+        """The finished runs. Where an environment has none yet, its runs as far as their checkpoints."""
+        histories = list(self._histories())
+        covered = {arm.env for arm, _, _ in histories}
+        for arm in self.manifest.arms:
+            if arm.env not in covered and (checkpoints := self.checkpoints(arm)):
+                begun = ((arm, seed, checkpoints.history(seed)) for seed in arm.seeds)
+                histories += [run for run in begun if run[2].metrics]
+        if not histories:
+            raise InputError(f"{self.files}: no run has been evaluated yet; `steadyq resume` trains them")
+        return tabulate(histories)
 
-    def _policy_name(self, arm: Arm, seed: int) -> str:
-        label = re.sub(r"[^A-Za-z0-9+]+", "-", arm.method)[:60]
-        return f"policies/{self.manifest.arms.index(arm)}-{label}/seed-{seed}.safetensors"
+    def _histories(self) -> Iterator[RunHistory]:
+        for arm in self.manifest.arms:
+            for seed in sorted(arm.seeds):
+                if (name := self._run_name(arm, seed)) in self.files:
+                    with intact(self.files, name):
+                        history = History.from_arrays(self._arrays(name).__getitem__)
+                    yield arm, seed, history
+
+    def _arrays(self, name: str) -> dict[str, Any]:
+        with intact(self.files, name):
+            return safetensors.numpy.load(_read(self.files, name))
+
+    def _run_name(self, arm: Arm, seed: int) -> str:
+        return f"policies/{self._label(arm)}/seed-{seed}.safetensors"
+
+    def _label(self, arm: Arm) -> str:
+        return f"{self._numbers[arm.env, arm.method]}-{re.sub(r'[^A-Za-z0-9+]+', '-', arm.method)[:60]}"
 
 
 def _read(files: Files, name: str) -> bytes:

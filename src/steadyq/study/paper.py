@@ -1,9 +1,10 @@
 """The experiments of Sabry and Khalifa's paper."""
 
-from steadyq.settings import Criteria
-from steadyq.study.plan import Seeds, plan
+from steadyq.settings import Criteria, Resources
+from steadyq.study.plan import plan
 from steadyq.study.results import Results
 from steadyq.study.running import Out, run_study
+from steadyq.study.seeds import Seeds
 
 METHODS = ("dqn", "gaussian", "variational")
 GRID = {"steps": 5_000, "gamma": 0.9}
@@ -28,4 +29,4 @@ def paper(
         for label, (env, published_seeds, settings) in EXPERIMENTS.items()
         for arm in plan(env, METHODS, published_seeds if seeds is None else seeds, settings | resized, label)
     ]
-    return run_study(planned, Criteria(), out, quiet, layout="paper")
+    return run_study(planned, Criteria(), Resources(), out, quiet, layout="paper")

@@ -1,14 +1,17 @@
-"""A finished study: its tables, its policies and its report."""
+"""A study's results: its tables, its policies and its report."""
 
 import os
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from steadyq import analysis
 from steadyq.agent.policy import Origin, Policy, Score
+from steadyq.analysis.aligning import aligned
 from steadyq.envs.exact import optimal_values
 from steadyq.envs.gridworld import Gridworld
 from steadyq.errors import InputError, unknown
@@ -18,6 +21,7 @@ from steadyq.settings import Criteria
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Arm
 from steadyq.store.records import Records
+from steadyq.store.tables import EPISODES, METRICS
 
 
 class Results:
@@ -27,27 +31,33 @@ class Results:
     @property
     def path(self) -> Path | None:
         """The run folder, if the study has one."""
-        return self.records.files.path if isinstance(self.records.files, Folder) else None
+        return None if self.records.folder is None else self.records.folder.path
+
+    @property
+    def origin(self) -> str:
+        return "memory" if self.records.folder is None else str(self.records.folder)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """One row per evaluation, as in metrics.csv."""
-        return self.records.table("metrics")
+        return self.records.table(METRICS)
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
         """One row per training or evaluation episode, as in episodes.csv."""
-        return self.records.table("episodes")
+        return self.records.table(EPISODES)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """One row per environment and method, as in summary.csv."""
-        return analysis.summarise(self.metrics, self.records.manifest.criteria)
+        return self.comparison().summary()
 
     def policy(self, method: str | None = None, seed: int | None = None, *, env: str | None = None) -> Policy:
         """The final policy of a run. If several runs fit, it is the one whose last evaluation is best."""
         arms = self._arms(method, env)
         on_env = self.metrics[self.metrics.env == arms[0].env]
+        if not any(self.records.has_finished(arm, number) for arm in arms for number in arm.seeds):
+            raise InputError("there is no policy yet; `steadyq resume` trains the runs that are missing")
         ranking = _sound_runs_best_first(on_env[on_env.method.isin([arm.method for arm in arms])])
         if seed is not None and seed not in on_env.seed.to_numpy():
             raise unknown("seed", str(seed), map(str, on_env.seed.unique()))
@@ -65,36 +75,48 @@ class Results:
         weights = self.records.weights(arm, seed)
         return Policy(arm.settings, arm.interface, weights, origin, self._fresh_score(origin), all_seeds)
 
-    def notes(self) -> list[str]:
-        """What evaluation cost where steps are dear, and where it had to cut episodes."""
-        notes = []
-        for env, arm in {arm.env: arm for arm in self.records.manifest.arms}.items():
-            runs = self.metrics[self.metrics.env == env].groupby(["method", "seed"])
-            if not arm.compiled:
-                notes.append(
-                    f"On {env}, evaluation took {runs.eval_steps.sum().mean():,.0f} steps a run, beside "
-                    f"{arm.settings.steps:,} of training. To spend fewer, raise eval_every, "
-                    "lower eval_episodes or turn bias off."
-                )
-            limit = arm.settings.eval_max_steps
-            if cut := len(self.episodes.query("env == @env and kind == 'eval' and length == @limit")):
-                notes.append(f"On {env}, {cut:,} evaluation episodes were cut at eval_max_steps={limit:,}.")
-        return notes
-
-    def render(self, criteria: Criteria) -> analysis.Report:
+    def comparison(self, **criteria: Any) -> analysis.Comparison:
+        """What the report is made from, with any changes to the study's own criteria."""
         manifest = self.records.manifest
+        metrics, notes = aligned(self.metrics) if manifest.partial else (self.metrics, [])
         context = analysis.Context(
             settings={(arm.env, arm.method): arm.settings.model_dump() for arm in manifest.arms},
             ceilings={arm.env: arm.ceiling for arm in manifest.arms if arm.ceiling is not None},
             versions=manifest.versions | {"device": manifest.device},
-            notes=self.notes(),
+            notes=[*self.progress_notes(), *notes, *self._evaluation_notes()],
+            partial=manifest.partial,
         )
-        if manifest.layout == "paper":
+        chosen = Criteria.parse(manifest.criteria.model_dump() | criteria)
+        if manifest.layout == "paper" and not manifest.partial:
             values = _grid_values(manifest.arms[-1].settings.gamma)
-            return analysis.render_paper(
-                self.metrics, self.episodes, criteria, context, optimal_values=values
-            )
-        return analysis.render_report(self.metrics, criteria, context)
+            render = partial(analysis.render_paper, episodes=self.episodes, optimal_values=values)
+            return analysis.Comparison(metrics, chosen, context, render)
+        return analysis.Comparison(metrics, chosen, context)
+
+    def progress_notes(self) -> list[str]:
+        if not self.records.manifest.partial:
+            return []
+        runs = [
+            self.records.has_finished(arm, seed) for arm in self.records.manifest.arms for seed in arm.seeds
+        ]
+        return [
+            f"The study in {self.origin} is partial: {sum(runs):,} of {len(runs):,} runs have finished. "
+            "The verdicts are provisional, and stopping because of one makes it less sure than stated."
+        ]
+
+    def _evaluation_notes(self) -> Iterator[str]:
+        """What evaluation cost where steps are dear, and where it had to cut episodes."""
+        arms = {arm.env: arm for arm in self.records.manifest.arms}
+        for env, rows in self.metrics.groupby("env", sort=False):
+            arm, spent = arms[str(env)], rows.groupby(["method", "seed"]).eval_steps.sum().mean()
+            if not arm.compiled:
+                yield (
+                    f"On {env}, evaluation took {spent:,.0f} steps a run, beside {arm.settings.steps:,} of "
+                    "training. To spend fewer, raise eval_every, lower eval_episodes or turn bias off."
+                )
+            limit = arm.settings.eval_max_steps
+            if cut := len(self.episodes.query("env == @env and kind == 'eval' and length == @limit")):
+                yield f"On {env}, {cut:,} evaluation episodes were cut at eval_max_steps={limit:,}."
 
     def _fresh_score(self, run: Origin) -> Score:
         own = "kind == 'test' and env == @run.env and method == @run.method and seed == @run.seed"

@@ -14,14 +14,17 @@ from steadyq.agent.agent import Agent, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.base import JaxEnv, look, move
 from steadyq.envs.sources import Task
-from steadyq.envs.spaces import Interface
+from steadyq.envs.spaces import Interface, Observation
+from steadyq.errors import InputError, environment_failure
 from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
 from steadyq.training.evaluation import Evaluation, Rollouts, horizon, measure
+from steadyq.training.history import History
 
 CHUNK = 1_000  # the most steps per call; progress and interrupts come between calls
+NOT_FINITE = InputError("a reward or an observation is not a finite number")
 
 
 class State(NamedTuple):
@@ -37,7 +40,7 @@ class CompiledDriver:
 
     def __init__(self, task: Task, settings: Settings, seeds: Sequence[int], weights: Weights):
         self.env, self.evaluation_env = jax.device_put((task.training, task.evaluation))
-        self.settings = settings
+        self.settings, self.seeds = settings, seeds
         self.optimal_values = jax.device_put(task.optimal_values(settings))
         self.state = _start(self.env, settings, task.interface, np.array(seeds, np.uint32), weights)
 
@@ -49,12 +52,21 @@ class CompiledDriver:
         """Train from step `start` to `stop`. Returns each step's reward, and whether it ended an episode."""
         self.state, log = _advance(self.env, self.settings, self.state, start, stop)
         rewards, last = np.asarray(log)[:, : stop - start].transpose(2, 0, 1)
+        for index, offset in np.argwhere(~np.isfinite(rewards)):
+            raise environment_failure(self.seeds[index], f"at step {start + offset + 1}", NOT_FINITE)
         return rewards, last.astype(bool)
+
+    def carry_on(self, state: State, histories: Sequence[History]) -> None:
+        self.state = state
 
     def evaluate(self, step: int, bias: bool = True) -> Evaluation:
         settings, optimal = self.settings, self.optimal_values
         overtime = horizon(settings.gamma) if settings.bias and optimal is None else 0
-        return _evaluate(self.evaluation_env, settings, self.state.agent, step, optimal, overtime)
+        evaluation = _evaluate(self.evaluation_env, settings, self.state.agent, step, optimal, overtime)
+        for index, _ in np.argwhere(~np.isfinite(evaluation.returns)):
+            when = f"in the evaluation at step {min(step, settings.steps)}"
+            raise environment_failure(self.seeds[index], when, NOT_FINITE)
+        return evaluation
 
     def close(self) -> None:
         pass
@@ -99,11 +111,20 @@ def _advance(
 
         fresh = env.reset(Stream.RESET.key(agent.seed, step + 1))
         env_state = jax.tree.map(partial(jnp.where, last), fresh, env_state)
+        reward = _unless_broken(reward, observation, transition.successor)
         log = jax.lax.dynamic_update_index_in_dim(log, jnp.array([reward, last], log.dtype), step - start, 0)
         return State(agent, env_state, jnp.where(last, 0, episode_step + 1)), log
 
     empty_log = jnp.zeros((CHUNK, 2), jnp.float32)
     return over_seeds(lambda state: jax.lax.fori_loop(start, stop, one_step, (state, empty_log)), states)
+
+
+def _unless_broken(reward: Array, *observations: Observation) -> Array:
+    """NaN in the log tells the host of a broken observation too, which would else pass for divergence."""
+    for x in jax.tree.leaves(observations):
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            reward = jnp.where(jnp.isfinite(x).all(), reward, jnp.nan)
+    return reward
 
 
 @partial(jax.jit, static_argnames="overtime")
@@ -148,6 +169,7 @@ def _play(
         states, reward, terminated = jax.vmap(partial(move, env, network.interface))(
             states, greedy(q, seen.mask), keys
         )
+        reward = jax.vmap(_unless_broken)(reward, seen)
         log = log.at[time].set(jnp.array([best_value(q, seen.mask), reward, playing, optimal], log.dtype))
         return time + 1, states, playing & ~terminated, log
 

@@ -1,6 +1,8 @@
 """What one run records: its episodes and its evaluations."""
 
+import json
 import math
+from collections.abc import Callable
 from itertools import takewhile
 from statistics import fmean
 from typing import NamedTuple
@@ -8,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from steadyq.training.evaluation import Evaluation
+
+KINDS = ("train", "eval", "test")
 
 
 class Episode(NamedTuple):
@@ -22,6 +26,30 @@ class History:
         self.episodes: list[Episode] = []
         self.metrics: list[dict[str, float]] = []
         self._open = Episode("train", 0, 0.0, 0)  # the episode in progress, as of its `step`
+
+    @classmethod
+    def from_arrays(cls, read: Callable[[str], np.ndarray]) -> "History":
+        history = cls()
+        history.metrics = json.loads(read("history.metrics").tobytes())
+        *history.episodes, history._open = (
+            Episode(KINDS[int(kind)], int(step), total, int(length))
+            for kind, step, total, length in read("history.episodes").tolist()
+        )
+        return history
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        rows = [(KINDS.index(kind), *numbers) for kind, *numbers in [*self.episodes, self._open]]
+        return {
+            "history.metrics": np.frombuffer(json.dumps(self.metrics).encode(), np.uint8),
+            "history.episodes": np.array(rows, np.float64),
+        }
+
+    @property
+    def step(self) -> int:
+        return self._open.step
+
+    def abandon_episode(self) -> None:
+        self._open = Episode("train", self.step, 0.0, 0)
 
     def add_steps(self, rewards: np.ndarray, last: np.ndarray) -> None:
         """Consecutive training steps, and which of them ended an episode."""

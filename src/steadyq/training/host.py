@@ -23,13 +23,14 @@ from steadyq.agent.replay import Transition
 from steadyq.envs.host import seeded_globals
 from steadyq.envs.sources import Task, open_host
 from steadyq.envs.spaces import Observation
-from steadyq.errors import RunError, describe
+from steadyq.errors import environment_failure
 from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
 from steadyq.training.episodes import Episode, info_metrics, play
 from steadyq.training.evaluation import Evaluation, Rollouts, horizon, measure
+from steadyq.training.history import History
 
 OVERTIME_EPISODES = 3  # steps are dear here, so only so many episodes go on past the time limit
 
@@ -51,12 +52,23 @@ class HostDriver:
         self.optimal_values = task.optimal_values(settings)
         self._traced_settings = jax.device_put(settings)
         self._burst = 1 if settings.is_tabular else settings.sync_every
-        self.agent = _start(settings, task.interface, np.uint32(self.seed), weights)
-        self._act = _bind(_act, jax.tree.map(jnp.copy, self.agent.actor), self._traced_settings)
+        self.state = _start(settings, task.interface, np.uint32(self.seed), weights)
+        self._refresh_actor()
+
+    def carry_on(self, state: Agent, histories: Sequence[History]) -> None:
+        """The environment's own state was not saved, so the episode in progress ends as at a time limit."""
+        (history,) = histories
+        history.abandon_episode()
+        self.state = state.between_episodes()
+        self._refresh_actor()
+        with self._blame("as it resumed"):
+            (reset_seed,) = self._reset_seeds(Stream.RESET, history.step, 1)
+            self._open.enter_context(seeded_globals(reset_seed))
+            self.observation = self.env.reset(reset_seed)
 
     @property
     def networks(self) -> QFunction:
-        return jax.tree.map(lambda x: np.asarray(x)[None], self.agent.network)
+        return jax.tree.map(lambda x: np.asarray(x)[None], self.state.network)
 
     def advance(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         log = []
@@ -64,7 +76,7 @@ class HostDriver:
             [start, *(s for s in range(start + 1, stop) if s % self._burst == 0), stop]
         ):
             steps = self._collect(first, end)
-            self.agent, actor = _catch_up(self._traced_settings, self.agent, steps, first, end)
+            self.state, actor = _catch_up(self._traced_settings, self.state, steps, first, end)
             if end % self._burst == 0:
                 self._act = _bind(_act, actor, self._traced_settings)
             log.append(np.stack([steps.reward, steps.last])[:, None, : end - first])
@@ -81,7 +93,7 @@ class HostDriver:
                 seen += self.observation, successor
                 self.observation = self.env.reset() if last else successor
             except Exception as error:
-                raise self._failure(f"at step {step + 1}", error) from error
+                raise environment_failure(self.seed, f"at step {step + 1}", error) from error
             scalars.append((action, reward, terminated, last))
 
         def stack(column: Sequence[Any]) -> Any:
@@ -100,7 +112,7 @@ class HostDriver:
 
     def evaluate(self, step: int, bias: bool = True) -> Evaluation:
         settings, exact = self.settings, self.optimal_values is not None
-        best = _bind(_best, self.agent.network)
+        best = _bind(_best, self.state.network)
 
         def choose(observation: Observation) -> tuple[int, float]:
             action, value = np.asarray(best(observation)).tolist()
@@ -120,7 +132,7 @@ class HostDriver:
             returns=np.array([episode.total for episode in episodes]),
             lengths=np.array([episode.length for episode in episodes]),
             steps=np.array(sum(len(episode.rewards) for episode in episodes)),
-            metrics=_measure(settings, self.agent, rollouts, truth, step)
+            metrics=_measure(settings, self.state, rollouts, truth, step)
             | info_metrics(episodes, settings.info_keys),
         )
         return jax.tree.map(lambda x: np.asarray(x)[None], evaluation)
@@ -128,15 +140,15 @@ class HostDriver:
     def close(self) -> None:
         self._open.close()
 
+    def _refresh_actor(self) -> None:
+        self._act = _bind(_act, jax.tree.map(jnp.copy, self.state.actor), self._traced_settings)
+
     @contextmanager
     def _blame(self, when: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            raise self._failure(when, error) from error
-
-    def _failure(self, when: str, error: Exception) -> RunError:
-        return RunError(f"the environment failed on seed {self.seed} {when}: {describe(error)}")
+            raise environment_failure(self.seed, when, error) from error
 
     def _reset_seeds(self, stream: Stream, step: int, count: int) -> list[int]:
         return np.random.SeedSequence([self.seed, stream, step]).generate_state(count).tolist()

@@ -1,4 +1,4 @@
-"""Train a group of seeds from start to finish, in chunks."""
+"""Train a group of seeds in chunks, from their start or their checkpoints to the finish."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -9,6 +9,7 @@ import jax
 from steadyq.envs.sources import Task
 from steadyq.nn.weights import Weights, weights_of
 from steadyq.settings import Settings
+from steadyq.training.checkpointing import Checkpointer, Storage
 from steadyq.training.compiled import CHUNK, CompiledDriver
 from steadyq.training.history import History
 from steadyq.training.host import HostDriver
@@ -26,22 +27,35 @@ class Run(NamedTuple):
     weights: Weights
 
 
-def train_seeds(job: Job, seeds: Sequence[int], progress: Callable[[int], None]) -> list[Run]:
-    """`progress` hears of the steps taken since it was last called, summed over the seeds."""
+def train_seeds(
+    job: Job, seeds: Sequence[int], progress: Callable[[int], None], storage: Storage | None = None
+) -> list[Run]:
+    """`progress` hears of the steps taken since it was last called, summed over the seeds.
+
+    The seeds move in lockstep, so their checkpoints must be from the same step.
+    """
     task, settings, first_weights = job
-    histories = [History() for _ in seeds]
+    histories = [storage.history(seed) if storage else History() for seed in seeds]
     driver = (CompiledDriver if task.is_compiled else HostDriver)(task, settings, seeds, first_weights)
     with closing(driver):
-        step = 0
+        checkpointer = storage and Checkpointer(storage, driver, seeds, histories)
+        if checkpointer and (step := histories[0].step):
+            checkpointer.restore()
+            progress(step * len(seeds))
+
+        step = histories[0].step
         for evaluation_step in settings.evaluation_steps(driver.evaluations):
             while step < evaluation_step:
                 stop = min(step + CHUNK, evaluation_step)
                 for history, rewards, last in zip(histories, *driver.advance(step, stop), strict=True):
                     history.add_steps(rewards, last)
+                if stop == evaluation_step:
+                    for history, evaluation in zip(histories, _by_seed(driver.evaluate(stop)), strict=True):
+                        history.add_evaluation(evaluation)
                 progress((stop - step) * len(seeds))
                 step = stop
-            for history, evaluation in zip(histories, _by_seed(driver.evaluate(step)), strict=True):
-                history.add_evaluation(evaluation)
+                if checkpointer and step < settings.steps:
+                    checkpointer.save_if_due()
 
         # The last evaluation picks the best seed, so the score to quote needs episodes of its own.
         for history, evaluation in zip(

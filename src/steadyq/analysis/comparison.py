@@ -1,0 +1,23 @@
+"""Everything that a report is made from."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import pandas as pd
+
+from steadyq.analysis.report import Context, Report, render_report
+from steadyq.analysis.summary import summarise
+from steadyq.settings import Criteria
+
+
+class Comparison(NamedTuple):
+    metrics: pd.DataFrame
+    criteria: Criteria
+    context: Context
+    layout: Callable[[pd.DataFrame, Criteria, Context], Report] = render_report
+
+    def summary(self) -> pd.DataFrame:
+        return summarise(self.metrics, self.criteria).assign(partial=self.context.partial)
+
+    def render(self) -> Report:
+        return self.layout(self.metrics, self.criteria, self.context)

@@ -1,0 +1,60 @@
+"""How much memory a run needs, and how much there is."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import numpy as np
+import psutil
+
+from steadyq.agent.agent import start_agent
+from steadyq.errors import InputError
+from steadyq.store.manifest import Arm
+from steadyq.training.evaluation import horizon
+
+GB = 1e9
+WORKER_BYTES = 0.4 * GB  # Python, JAX and the compiler
+
+_start = jax.jit(start_agent, static_argnames="interface")
+
+
+def run_bytes(arm: Arm) -> int:
+    """The agent's state, which is exact, and an allowance for an update and for an evaluation."""
+    settings = arm.settings
+    agent = _start.eval_shape(settings, arm.interface, np.uint32(0), {})
+    state, weights = (
+        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(t)) for t in (agent, agent.network)
+    )
+    rows = settings.batch_size * (1 + 2 * settings.tightening_steps * bool(settings.tightening))
+    floats = 6 * rows * (arm.interface.features + sum(settings.hidden) + arm.interface.actions)
+    floats += 12 * settings.eval_episodes * (settings.eval_max_steps + horizon(settings.gamma))
+    return state + 3 * weights + 4 * floats
+
+
+def how_many_fit(arm: Arm, available: float, overhead: float = 0) -> int:
+    """Runs of this arm side by side. Not even one is bad input."""
+    needed = run_bytes(arm) + overhead
+    if needed > available:
+        raise InputError(
+            f"one run of {arm.method} on {arm.env} needs about {needed / GB:.3g} GB of memory, but "
+            f"{available / GB:.3g} GB are available; lower buffer_size, batch_size or hidden"
+        )
+    return int(available // needed)
+
+
+def available_bytes() -> float:
+    """What is free, within the limit of a container or of a Slurm job."""
+    held = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - held for limit in _control_group_limits())])
+
+
+def _control_group_limits() -> list[int]:
+    limits = []
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            group = Path(line.split(":", 2)[2].lstrip("/"))
+            for level in group, *group.parents:
+                for name in f"{level}/memory.max", f"memory/{level}/memory.limit_in_bytes":  # versions 2, 1
+                    with suppress(OSError, ValueError):
+                        limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return limits

@@ -1,0 +1,37 @@
+"""A dry run of the user's own pieces, which shows their mistakes and what they compute."""
+
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from steadyq.agent.agent import start_agent
+from steadyq.agent.replay import Transition
+from steadyq.envs.sources import blame
+from steadyq.envs.spaces import Interface
+from steadyq.errors import InputError
+from steadyq.settings import PIECES, Settings
+
+
+def fingerprint(method: str, settings: Settings, interface: Interface) -> str | None:
+    """A digest of one traced step. It follows helpers and constants, and ignores comments and names."""
+    if not any(isinstance(getattr(settings, name), type) for name in PIECES):
+        return None
+
+    def one_step() -> Any:
+        seen, step = interface.blank(), jnp.int32(1)
+        agent = start_agent(settings, interface, jnp.uint32(0), {})
+        if (shape := agent.network(interface.blank(3)).shape) != (3, interface.actions):
+            raise InputError(f"for 3 observations and {interface.actions} actions, Q has shape {shape}")
+        if settings.dropout != "none" and settings.dropout_rate and not agent.network.is_noisy:
+            raise InputError("its network has no steadyq.Dense with a rate, so dropout would have no effect")
+        transition = Transition(
+            seen, agent.act(settings, seen, step), jnp.float32(0), seen, step > 0, step > 0
+        )
+        agent = agent.observe(settings, transition, step)
+        return jax.tree.leaves((agent, agent.metrics(settings, jax.random.key(0))))
+
+    with blame(method), jax.default_matmul_precision("highest"):
+        program = jax.jit(one_step).trace().lower(lowering_platforms=("cpu",)).as_text()
+    return hashlib.sha256(program.encode()).hexdigest()

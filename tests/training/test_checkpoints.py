@@ -1,0 +1,128 @@
+"""A run that stops halfway and goes on from its checkpoint."""
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from steadyq.agent.replay import NO_STEP
+from steadyq.envs.sources import open_task
+from steadyq.store.checkpoints import Checkpoints
+from steadyq.store.folder import Folder
+from steadyq.training import checkpointing
+from steadyq.training.loop import Job, train_seeds
+
+from probes import Treadmill, small
+
+
+@pytest.fixture
+def storage(tmp_path, monkeypatch):
+    for name, value in {
+        "SHORTEST_WAIT": 0,
+        "USUAL_WAIT": 0,
+        "TIME_SHARE": np.inf,
+        "BLOCK_BYTES": 1_000,
+    }.items():
+        monkeypatch.setattr(checkpointing, name, value)
+    return Checkpoints(Folder(tmp_path), "checkpoints")
+
+
+def train(env, settings, seeds, storage=None, stop_after=np.inf):
+    """The runs, and the steps of each chunk. A chunk is saved after it has been reported."""
+    chunks = []
+
+    def progress(steps):
+        chunks.append(steps)
+        if len(chunks) > stop_after:
+            raise KeyboardInterrupt
+
+    return train_seeds(Job(open_task(env, settings), settings, {}), seeds, progress, storage), chunks
+
+
+class Drifting(Treadmill):
+    """Keeps a random key in its state."""
+
+    def reset(self, key):
+        return key
+
+    def step(self, state, action, key):
+        return jax.random.fold_in(state, action), jax.random.normal(state), False
+
+    def observe(self, state):
+        return jax.random.uniform(state, (1,))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "seeds"),
+    [
+        ("CartPole-v1", small("steady+concrete+prioritized+tightening+counts+averaged", buffer_size=90), [3]),
+        ("FrozenLake-v1", small("sarsa"), [3]),
+        (Drifting(70), small(), [1, 2]),
+    ],
+)
+def test_a_compiled_run_goes_on_bit_for_bit(env, settings, seeds, storage):
+    with pytest.raises(KeyboardInterrupt):
+        train(env, settings, seeds, storage, stop_after=2)
+    resumed, chunks = train(env, settings, seeds, storage)
+    assert chunks == [200 * len(seeds), 100 * len(seeds)]
+    for run, unbroken in zip(resumed, train(env, settings, seeds)[0], strict=True):
+        np.testing.assert_equal(run.weights, unbroken.weights)
+        np.testing.assert_equal(run.history.metrics, unbroken.history.metrics)
+        assert run.history.episodes == unbroken.history.episodes
+
+
+class Clock(gym.Env):
+    """Shows a number that is new in each episode, and the time."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1e6, (2,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.now = np.array([self.np_random.integers(1e6), 0], np.float32)
+        return self.now, {}
+
+    def step(self, action):
+        self.now = self.now + np.float32([0, 1])
+        return self.now, 1, self.now[1] == 7, False, {}
+
+
+def test_a_gymnasium_run_carries_everything_on_but_its_episode(storage):
+    settings = small("tightening+gaussian", steps=400, buffer_size=250, normalize=True)
+    with pytest.raises(KeyboardInterrupt):
+        train(Clock, settings, [0], storage, stop_after=2)
+    (run,), chunks = train(Clock, settings, [0], storage)
+    assert chunks == [200, 100, 100]
+    trained = [episode for episode in run.history.episodes if episode.kind == "train"]
+    assert [episode.step for episode in trained] == [*range(7, 200, 7), *range(207, 400, 7)]
+    assert {episode.total for episode in trained} == {7}
+
+    with storage.opened(0) as stored:  # at step 300
+        assert stored.get_tensor("learner.optimizer.updates") == 250
+        assert stored.get_tensor("learner.online.scales.steps") == 300
+        seen, kind = (stored.get_tensor(f"replay.slots.{name}") for name in ("observation.parts.0", "kind"))
+    changes = (np.roll(seen, -1, 0) - seen)[kind != NO_STEP]
+    assert len(changes) > 200
+    assert (changes == [0, 1]).all()
+
+
+def test_saving_waits_longer_as_the_run_goes_on_and_as_it_costs_more(monkeypatch):
+    def saves(cost, seconds):
+        now, times = [0.0], []
+        monkeypatch.setattr(checkpointing.time, "monotonic", lambda: now[0])
+
+        class Slow:
+            state = (jnp.zeros(1),)
+
+            def save(self, *_):
+                times.append(now[0])
+                now[0] += cost
+
+        checkpointer = checkpointing.Checkpointer(Slow(), Slow(), [0], [None])
+        while now[0] < seconds:
+            now[0] += 1
+            checkpointer.save_if_due()
+        return times
+
+    assert saves(0, 200) == [1, 2, 4, 8, 16, 32, 64, 124, 184]
+    assert len(saves(10, 10_000)) * 10 < 0.021 * 10_000

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 STUDY = "train CartPole-v1 dqn steady+gaussian+prioritized --seeds 2 --steps 15000"
-LATEST_KILL = 14  # seconds after the command starts
+LATEST_KILL = 10  # seconds after the command starts
 
 
 def start(study, folder):
@@ -31,7 +31,7 @@ def stop(process, moment, how, everyone=False, patience=0.02):
             family = [process, *process.children(recursive=True)]
             for member in family if everyone else [process]:
                 member.send_signal(how)
-            errors = process.communicate()[1]  # which ends when no child is left to hold the pipe
+            errors = process.communicate(timeout=60)[1]  # which ends when no child is left to hold the pipe
             assert process.returncode in (0, 130, -how), errors
             return process.returncode != 0
         time.sleep(patience)

@@ -49,9 +49,8 @@ def reports():
         with tempfile.TemporaryDirectory() as scratch:
             table.to_csv(Path(scratch, "in.csv"), sep=marks[0], decimal=marks[1], index=False)
             seconds, memory = command_cost(["report", f"{scratch}/in.csv", "--out", f"{scratch}/out"])
-        print(
-            f"| {' × '.join(f'{n:,}' for n in shape)} | `{marks[0]}` and `{marks[1]}` | {seconds:.1f} | {memory:.2f} |"
-        )
+        sizes = " × ".join(f"{n:,}" for n in shape)
+        print(f"| {sizes} | `{marks[0]}` and `{marks[1]}` | {seconds:.1f} | {memory:.2f} |")
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ def test_a_pickle_in_an_npz_is_not_loaded(tmp_path):
 @pytest.mark.parametrize(
     ("other", "shared", "note"),
     [
-        (range(10, 70, 10), range(10, 70, 10), "up to step 60, where seed 0 of b ends"),
+        (range(10, 70, 10), range(10, 70, 10), "up to step 60, where a run of b ends"),
         (range(25, 101, 25), [50, 100], "compared at the 2 that all share"),
         (range(16, 101, 16), range(16, 97, 16), "interpolated to the 6 of the sparsest run"),
     ],

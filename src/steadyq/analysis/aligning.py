@@ -21,8 +21,8 @@ def aligned(metrics: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     tables, notes = [], list[str]()
     for env, rows in split(metrics, "env").items():
         ends = rows.groupby(RUN, sort=False)["step"].max()
-        method, seed = ends.index[int(ends.argmin())]
-        shortest = f"step {ends.min():,}, where seed {seed} of {method} ends"
+        method, _ = ends.index[int(ends.argmin())]
+        shortest = f"step {ends.min():,}, where a run of {method} ends"
         if ends.min() < ends.max():
             notes.append(f"On {env}, the runs differ in length, and are compared up to {shortest}.")
         if is_training(env):

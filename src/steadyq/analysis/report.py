@@ -88,7 +88,9 @@ def _section(env: str, summary: pd.DataFrame, scores: pd.DataFrame, context: Con
         "rows": summary.to_dict("records"),
         "further": further_measures(summary.dropna(axis="columns", how="all")),
         "settings": settings,
-        "differences": {name: values for name, values in settings.items() if len(set(values)) > 1},
+        "differences": {
+            name: values for name, values in settings.items() if len({*values} - {text.ABSENT}) > 1
+        },
         "at_ceiling": {},
     }
     if (ceiling := context.ceilings.get(env)) is not None:

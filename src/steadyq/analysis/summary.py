@@ -132,4 +132,5 @@ def _notes(row: dict[str, Any], baseline: dict[str, Any]) -> dict[str, str]:
     return {
         f"{question}_note": " ".join(text for applies, text in notes if applies)
         for question, notes in cautions.items()
+        if f"{question}_verdict" in row
     }

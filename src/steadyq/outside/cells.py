@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,9 @@ class Cells(NamedTuple):
 
     def text(self, name: str) -> pd.Series:
         codes, values = pd.factorize(self.table[name])
-        stripped = np.array([*(str(value).strip() for value in values), ""], object)  # code −1 is missing
+        stripped = np.array(
+            [*(normalize("NFC", str(value)).strip() for value in values), ""], object
+        )  # code −1 is missing
         return pd.Series(stripped[codes], self.table.index)
 
     def numbers(self, names: Iterable[str], decimal: str | None) -> pd.DataFrame:

@@ -52,8 +52,8 @@ class Folder(MutableMapping[str, bytes]):
             draft.unlink(missing_ok=True)
 
     def sweep(self) -> None:
-        """Remove the drafts of a writer that was killed."""
-        for draft in self.path.rglob(".*.partial"):
+        """Remove the drafts of a writer that was killed. safetensors names its own."""
+        for draft in [*self.path.rglob(".*.partial"), *self.path.glob("checkpoints/*/.tmp*")]:
             draft.unlink(missing_ok=True)
 
     def __getitem__(self, name: str) -> bytes:

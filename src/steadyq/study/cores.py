@@ -15,6 +15,7 @@ from typing import Any
 
 import jax
 import loky
+import psutil
 from loky.backend import get_context
 from loky.process_executor import TerminatedWorkerError
 
@@ -49,7 +50,7 @@ class Cores:
         pool = loky.ProcessPoolExecutor(
             len(first),
             initializer=_start_worker,
-            initargs=[steps_taken],
+            initargs=[os.getpid(), steps_taken],
             env=WORKER_ENVIRONMENT,
             job_reducers=KEEP_FILE_NAMES,
         )
@@ -75,18 +76,18 @@ class Cores:
 _steps_taken: Any = None  # in a worker, its line to the parent
 
 
-def _start_worker(steps_taken: Any) -> None:
+def _start_worker(parent: int, steps_taken: Any) -> None:
     global _steps_taken
     _steps_taken = steps_taken
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # handing each call to a thread only adds delay
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_exit_without, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_exit_without, args=[parent], daemon=True).start()
 
 
 def _exit_without(parent: int) -> None:
     """A parent that was killed could not stop its workers."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
+    while parent in (process.pid for process in psutil.Process().parents()):
+        time.sleep(0.5)
     os._exit(1)
 
 

@@ -2,13 +2,13 @@
 
 import steadyq
 from steadyq.analysis.text import estimate
-from steadyq.methods import MODIFIERS
+from steadyq.methods import FOR_IMAGES, MODIFIERS
 
 from timing import run_parts
 
 
 def cartpole():
-    methods = ["dqn", *MODIFIERS]
+    methods = ["dqn", *(name for name in MODIFIERS if name not in FOR_IMAGES)]
     results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True)
     print("| Method | Score | Worst seed |\n|---|---|---|")
     for row in results.summary.to_dict("records"):

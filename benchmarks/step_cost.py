@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from steadyq.agent.priorities import Priorities
 from steadyq.envs.sources import open_task
-from steadyq.methods import MODIFIERS, resolve
+from steadyq.methods import FOR_IMAGES, MODIFIERS, resolve
 from steadyq.nn.random import Stream
 from steadyq.study.cores import WORKER_ENVIRONMENT
 from steadyq.training.compiled import CompiledDriver
@@ -42,7 +42,7 @@ def microseconds_per_step(method="dqn", **changes):
 def methods():
     plain = microseconds_per_step()
     print(f"`dqn` takes {plain:.0f} µs a step.\n\n| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
-    for method in *MODIFIERS, "steady":
+    for method in *(name for name in MODIFIERS if name not in FOR_IMAGES), "steady":
         time, arithmetic = microseconds_per_step(method) / plain, passes(resolve(method, {})) / 4
         print(f"| `{method}` | {time:.2f}× | {arithmetic:.2f}× | {time / arithmetic:.2f} |", flush=True)
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from steadyq.cli import main
-from steadyq.envs.catalogue import OWN, TWINS
+from steadyq.envs.catalogue import MINATAR, OWN, TWINS
 from steadyq.methods import BASES, MODIFIERS
 
 
@@ -45,6 +45,10 @@ from steadyq.methods import BASES, MODIFIERS
         ("train CartPole-v1 --dropout gausian", "the nearest is 'gaussian'"),
         ("train CartPole-v1 math:sqrt", "is not a steadyq.Dropout"),
         ("train CartPole-v1 dqn maxmin --members 4", "members=4 applies to every method"),
+        ("train CartPole-v1 spatial", "observations that are images"),
+        ("train ALE/Pong-v5 spatial+cutout", "conflict"),
+        ("train ALE/Pongg-v5", "the nearest is 'ALE/Pong-v5'"),
+        ("train ALE/Pong-v5 --max-memory 6", "needs about 7.6"),
         ("paper --steps 10", "nothing would be learned"),
         ("report nowhere", "nowhere does not exist"),
         ("report .", "no study.json"),
@@ -70,7 +74,7 @@ def test_results_are_never_overwritten(tmp_path, capsys):
 def test_list_gives_a_line_for_each_method_and_environment(capsys):
     assert main(["list"]) == 0
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
-    assert listed == [*BASES, *MODIFIERS, *TWINS, *OWN]
+    assert listed == [*BASES, *MODIFIERS, *TWINS, *OWN, *MINATAR]
 
 
 def test_help_does_not_import_jax():

@@ -9,6 +9,13 @@ HIDDEN = (128, 128)
 BATCH_SIZE, BUFFER_SIZE, LEARNING_STARTS = 64, 100_000, 1_000
 LEARNING_RATE, GAMMA, TARGET_RATE = 5e-4, 0.99, 0.01
 EPSILON_END, EXPLORATION_FRACTION = 0.05, 0.2
+WARM_UP = LEARNING_STARTS  # on pixels, the steps that are not timed; the last few of them update
+PIXELS = {
+    "learning_starts": WARM_UP - 20,
+    "buffer_size": 10_000,
+    "target_every": 1_000,
+    "exploration_fraction": 0.1,
+}
 
 
 def arguments():

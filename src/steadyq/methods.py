@@ -1,5 +1,6 @@
 """The table of method names. A method is a base plus modifiers, each a small change of settings."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -17,7 +18,7 @@ class Method:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # changes that yield to other modifiers
 
 
-DEFAULT_METHOD = "steady"
+DEFAULT_METHOD, DEFAULT_FOR_PIXELS = "steady", "dqn"
 STEADY = {
     "layer_norm": True,
     "normalize": True,
@@ -45,6 +46,9 @@ MODIFIERS = {
     "variational": Method("Gaussian noise with a learned variance per unit", {"dropout": "variational"}),
     "variational-b": Method("The same with one per weight", {"dropout": "variational-b", "kl_weight": 1e-6}),
     "concrete": Method("Dropout with a learned rate per layer", {"dropout": "concrete"}),
+    "spatial": Method("Dropout of whole feature maps", {"image_dropout": "spatial"}),
+    "cutout": Method("A random square of the image blanked", {"image_dropout": "cutout"}),
+    "maxpool": Method("Dropout before max-pooling", {"image_dropout": "maxpool", "pooling": True}),
     "thompson": Method(
         "Explore by acting on one dropout sample, without ε",
         {"noisy_acting": True, "epsilon_end": 0, "exploration_fraction": 0},
@@ -61,6 +65,8 @@ MODIFIERS = {
     "counts": Method("Explore by a pseudo-count bonus", {"count_bonus": 0.05}),
 }
 
+FOR_IMAGES = {name for name, method in MODIFIERS.items() if "image_dropout" in method.changes}
+
 Reads = Callable[[Settings], Any]
 PREREQUISITES: dict[str, tuple[str, Reads]] = {
     **{
@@ -71,7 +77,14 @@ PREREQUISITES: dict[str, tuple[str, Reads]] = {
     **dict.fromkeys(
         ("concrete_decay", "concrete_entropy"), ("Concrete dropout", lambda s: s.dropout == "concrete")
     ),
-    "dropout_rate": ("dropout between hidden layers", lambda s: s.dropout != "none" and len(s.hidden) > 1),
+    "dropout_rate": (
+        "dropout between hidden layers",
+        lambda s: (
+            (s.dropout != "none" and (len(s.hidden) > 1 or s.convolutions != "none"))
+            or s.image_dropout in ("spatial", "maxpool")
+        ),
+    ),
+    "cutout_size": ("cutout", lambda s: s.image_dropout == "cutout"),
     "input_dropout_rate": ("dropout", lambda s: s.dropout != "none"),
     "kl_weight": ("variational dropout", lambda s: s.learns_alpha or not isinstance(s.dropout, str)),
     "priority_correction": ("prioritized replay", lambda s: s.priority_exponent),
@@ -85,34 +98,46 @@ def parts(method: str) -> frozenset[str]:
     return names if names & BASES.keys() else names | {"dqn"}
 
 
-def resolve(method: str, explicit: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Settings:
-    """Later wins: what is inherited from a policy, the base, modifiers, explicit settings."""
+def resolve(
+    method: str,
+    explicit: Mapping[str, Any],
+    inherited: Mapping[str, Any] | None = None,
+    task_defaults: Callable[[Mapping[str, Any]], Mapping[str, Any]] = lambda chosen: {},
+) -> Settings:
+    """Later wins: what a policy hands down, the base, the task's defaults, modifiers, explicit settings.
+
+    `task_defaults` is shown the others, since they say which task it is and how long the run.
+    They give way to what is inherited.
+    """
     if "learner" in explicit:
         raise InputError(f"name the learner as a method, not as a setting: one of {', '.join(BASES)}")
-    names = parts(method)
+    names, inherited = parts(method), inherited or {}
     base, *other_bases = sorted(names & BASES.keys())
     if other_bases:
         raise InputError(f"{method!r} names two bases, {base!r} and {other_bases[0]!r}; a method has one")
+    own = BASES[base].changes
 
-    values, changes, changed_by = (
-        {**(inherited or {}), **BASES[base].changes},
-        dict[str, Any](),
-        dict[str, str](),
-    )
+    defaults, changes, changed_by = dict[str, Any](), dict[str, Any](), dict[str, str]()
     for name in sorted(names - {base}):
         modifier = _modifier(name)
-        if "learner" in values:
+        if "learner" in own:
             raise InputError(f"{name!r} changes a network or its replay, and {base!r} has neither")
-        values |= modifier.defaults
+        defaults |= modifier.defaults
         for setting, value in modifier.changes.items():
             if changes.setdefault(setting, value) != value:
                 raise InputError(f"{changed_by[setting]!r} and {name!r} conflict: both set {setting}")
             changed_by[setting] = name
-    if "learner" in values:  # settings meant for the networks in the same study
+    if "learner" in own:  # settings meant for the networks in the same study
         explicit = {
             name: x for name, x in explicit.items() if name in TABULAR_SETTINGS or name not in PREREQUISITES
         }
-    values |= changes | dict(explicit)
+    chosen = defaults | changes | dict(explicit)
+    fitted = {
+        name: x for name, x in task_defaults({**inherited, **own, **chosen}).items() if name not in inherited
+    }
+    values = {**inherited, **own, **fitted, **chosen}
+    if "env_kwargs" in fitted:  # completed, so that the record shows the whole task
+        values["env_kwargs"] = fitted["env_kwargs"]
     return Settings.parse({name: imported(name, value) for name, value in values.items()})
 
 
@@ -127,14 +152,19 @@ def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -
 def refuse_merged(explicit: Mapping[str, Any], resolved: Mapping[str, Settings]) -> None:
     """`dqn maxmin --members 4` would train maxmin twice, and call one of them dqn."""
     for (first, settings), (second, other) in combinations(resolved.items(), 2):
-        own = resolve(first, {}), resolve(second, {})
         for name in explicit if settings == other else ():
             value = getattr(settings, name)
-            if getattr(own[0], name) not in (getattr(own[1], name), value):
+            if _own_value(first, name) not in (_own_value(second, name), value):
                 raise InputError(
                     f"{name}={value} applies to every method, and would make {first!r} the same "
                     f"as {second!r}; to change one alone, name a steadyq.Method"
                 )
+
+
+def _own_value(method: str, setting: str) -> Any:
+    bases_first = sorted(parts(method), key=lambda name: name not in BASES)
+    changes = ChainMap(*({**(BASES.get(name) or _modifier(name)).changes} for name in reversed(bases_first)))
+    return changes.get(setting, Settings.model_fields[setting].default)
 
 
 def _modifier(name: str) -> Method:

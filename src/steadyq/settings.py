@@ -61,13 +61,16 @@ class Options(BaseModel):
             raise cls._explain(error.errors()[0]) from None
 
     @classmethod
-    def as_stored(cls, values: Mapping[str, Any]) -> dict[str, JsonValue]:
-        """Valid values, as JSON holds them."""
+    def as_stored(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Some values, each checked on its own, as JSON holds them."""
         stored = {}
         for name, value in values.items():
             field = cls.model_fields[name]
             kind = TypeAdapter[Any](cast(Any, Annotated)[field.annotation, field])
-            stored[name] = kind.dump_python(kind.validate_python(value), mode="json")
+            try:
+                stored[name] = kind.dump_python(kind.validate_python(value), mode="json")
+            except ValidationError as error:
+                raise cls._explain({**error.errors()[0], "loc": [name]}) from None
         return stored
 
     @classmethod
@@ -96,11 +99,15 @@ class Settings(Options):
         "dqn", description="set by the method's base"
     )
     gamma: float = Field(0.99, ge=0, le=1, description="discount")
-    learning_rate: float = Field(5e-4, gt=0, description="the step size of Adam or of a table")
-    anneal: bool = Field(False, description="lower Adam's step size in a straight line to 0")
+    learning_rate: float = Field(5e-4, gt=0, description="the step size of the optimizer or of a table")
+    anneal: bool = Field(False, description="lower the step size in a straight line to 0")
     rate_decay: float = Field(
         0.0, ge=0, le=1, description="a table divides its step size by updates to this power"
     )
+    optimizer: Literal["adam", "rmsprop", "rmsprop-atari"] = Field(
+        "adam", description="Adam, or centred RMSProp with MinAtar's or Atari's ε"
+    )
+    clip_rewards: bool = Field(False, description="learn from rewards clipped to ±1; returns stay unclipped")
     loss: Literal["squared", "huber"] = Field("squared", description="the loss on the TD error")
     learning_starts: int = Field(1_000, ge=0, description="steps before the first update")
     train_every: int = Field(1, ge=1, description="steps between updates")
@@ -112,6 +119,10 @@ class Settings(Options):
     hidden: tuple[Width, ...] = Field(
         (128, 128), min_length=1, max_length=32, description="widths of the hidden layers"
     )
+    convolutions: Literal["none", "minatar", "nature"] = Field(
+        "none", description="the layers that read images (default: by their size); none flattens them"
+    )
+    pooling: bool = Field(False, description="the version of those layers with 2 × 2 max-pooling")
     layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
     dueling: bool = Field(False, description="split Q into a value and advantages")
@@ -120,6 +131,12 @@ class Settings(Options):
     dropout: Piece = Field("none", description="the kind of dropout layer, or module:name")
     dropout_rate: float = Field(0.1, ge=0, lt=1, description="drop probability between hidden layers")
     input_dropout_rate: float = Field(0.01, ge=0, lt=1, description="drop probability on the input")
+    image_dropout: Literal["none", "spatial", "cutout", "maxpool"] = Field(
+        "none", description="dropout on images or feature maps, which take dropout_rate"
+    )
+    cutout_size: int | None = Field(
+        None, ge=2, description="the side of cutout's square, in pixels (default: a fifth of the image's)"
+    )
     noisy_acting: bool = Field(False, description="keep dropout on when acting in training")
     noisy_targets: bool = Field(False, description="keep dropout on in the targets")
     kl_weight: float = Field(1e-4, ge=0, description="weight of variational dropout's KL term in the loss")
@@ -195,6 +212,7 @@ class Settings(Options):
     def _makes_sense(self) -> Self:
         first_update = (self.learning_starts // self.train_every + 1) * self.train_every
         highest_rate = max(self.dropout_rate, self.input_dropout_rate)
+        noisy = (self.dropout != "none" and highest_rate) or self.image_dropout != "none"
         faults = {
             f"nothing would be learned in steps={self.steps}: with learning_starts={self.learning_starts} "
             f"and train_every={self.train_every}, the first update comes at step {first_update}": (
@@ -210,7 +228,14 @@ class Settings(Options):
                 self.learns_alpha and highest_rate >= 0.5
             ),
             "noise in acting or in targets needs dropout at a rate above 0": (
-                (self.noisy_acting or self.noisy_targets) and (self.dropout == "none" or not highest_rate)
+                (self.noisy_acting or self.noisy_targets) and not noisy
+            ),
+            "spatial, cutout, maxpool and pooling need convolutions, and so observations that are images": (
+                self.convolutions == "none" and (self.pooling or self.image_dropout != "none")
+            ),
+            "max-pooling dropout needs pooling": self.image_dropout == "maxpool" and not self.pooling,
+            "your own network reads flat features, so convolutions must be none": (
+                self.network != "mlp" and self.convolutions != "none"
             ),
             "exploration_hold must be a power of two": self.exploration_hold.bit_count() > 1,
             "tightening needs gamma above 0: its upper bounds divide by it": self.tightening

@@ -5,8 +5,8 @@ import numpy as np
 import optax
 import pytest
 
-from steadyq.agent.adam import Adam
 from steadyq.agent.learner import Learner, loss
+from steadyq.agent.optimizer import Optimizer
 from steadyq.agent.replay import Batch
 from steadyq.agent.targets import Target
 from steadyq.envs.spaces import Observation
@@ -110,13 +110,31 @@ def test_whole_updates_match_float64():
 def test_adam_equals_optax_where_epsilon_matters():
     gradients = jnp.float32(np.random.default_rng(0).normal(size=(20, 3)) * [1e-9, 1e-7, 1])
     ours = theirs = jnp.zeros(3)
-    optimizer, state = optax.adam(0.1), Adam.start(ours)
+    optimizer, state = optax.adam(0.1), Optimizer.start(ours)
     their_state = optimizer.init(theirs)
     for gradient in gradients:
-        ours, state = state.step(ours, gradient, 0.1)
+        ours, state = state.step("adam", ours, gradient, 0.1)
         change, their_state = optimizer.update(gradient, their_state)
         theirs += change
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "scale", "theirs"),
+    [
+        ("rmsprop", 1, optax.rmsprop(0.1, 0.95, eps=0.01, eps_in_sqrt=False, centered=True)),
+        ("rmsprop-atari", 32, optax.rmsprop(0.1, 0.95, eps=0.01, centered=True)),  # on a summed loss
+    ],
+)
+def test_centred_rmsprop_equals_optax(kind, scale, theirs):
+    gradients = jnp.float32(np.random.default_rng(0).normal(size=(20, 3)) * [1e-4, 1e-2, 1])
+    weights = expected = jnp.zeros(3)
+    state, their_state = Optimizer.start(weights), theirs.init(weights)
+    for gradient in gradients:
+        weights, state = state.step(kind, weights, gradient, 0.1)
+        change, their_state = theirs.update(scale * gradient, their_state)
+        expected += change
+    np.testing.assert_allclose(weights, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["standard", "standard+double"])

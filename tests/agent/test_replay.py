@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -103,3 +105,29 @@ def test_pixels_take_one_byte_each():
     assert (
         Replay.empty(100, box_interface((10, 10), 2, np.uint8)).slots.observation.parts[0].nbytes == 100 * 100
     )
+
+
+@given(st.lists(st.tuples(st.integers(1, 9), endings), min_size=1, max_size=8))
+@example([(1, "terminated"), (2, "truncated"), (9, "terminated"), (3, "open")])
+def test_stacks_are_rebuilt_from_single_frames_and_never_mix_episodes(episodes):
+    def stack(observation):
+        episode, time = observation.parts[0]
+        frames = [np.full((5, 5), 20 * episode + max(time - back, 0) + 1, np.uint8) for back in (2, 1, 0)]
+        return Observation((np.stack(frames),))
+
+    steps = [
+        s._replace(observation=stack(s.observation), successor=stack(s.successor)) for s in play(episodes)
+    ]
+    interface = box_interface((3, 5, 5), 3, np.uint8)
+    replay = Replay.empty(9, replace(interface, parts=(replace(interface.parts[0], frames=3),)))
+    assert replay.slots.observation.parts[0].nbytes == 9 * 25
+    for step in steps:
+        replay = add(replay, step)
+
+    kept = range(replay.oldest_step, replay.next_step)
+    assert len(kept) >= min(len(steps), 3)
+    batch = windows(replay, replay.slot_of_step[np.resize(kept, 9) % 9], 2, 0.9)
+    for row, start in enumerate(kept):
+        observation, *_, successor = plain_window(steps, start, 2, 0.9)
+        np.testing.assert_array_equal(batch.observation.parts[0][row], observation.parts[0])
+        np.testing.assert_array_equal(batch.successor.parts[0][row], successor.parts[0])

@@ -1,9 +1,15 @@
 """gymnax holds JAX and Gymnasium back, so `make test-gymnax` runs these in an environment of their own."""
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from steadyq import InputError
+from steadyq.envs.minatar import MinAtar
 from steadyq.methods import resolve
+from steadyq.study.plan import plan
+from steadyq.training.loop import train_seeds
 
 from probes import metrics, small
 
@@ -27,3 +33,33 @@ def test_its_time_limit_is_a_parameter_and_is_not_terminal():
 def test_an_unknown_parameter_names_the_nearest():
     with pytest.raises(InputError, match="the nearest is 'gravity'"):
         metrics("gymnax/CartPole-v1", small(env_kwargs={"gravty": 1}))
+
+
+@pytest.mark.parametrize(
+    ("game", "channels", "minimal"),
+    [("Asterix", 4, 5), ("Breakout", 4, 3), ("Freeway", 7, 3), ("Seaquest", 10, 6), ("SpaceInvaders", 6, 4)],
+)
+def test_minatar_is_the_published_task_and_says_so(game, channels, minimal):
+    ((arm, job),) = plan(f"{game}-MinAtar", (), 1, {})
+    assert (arm.method, arm.compiled, arm.interface.actions) == ("dqn", True, 6)
+    assert (arm.interface.parts[0].shape, arm.interface.parts[0].dtype) == ((10, 10, channels), "uint8")
+    assert arm.settings.env_kwargs == {"sticky": 0.1, "minimal_actions": False, "max_episode_steps": None}
+    assert (arm.settings.steps, arm.settings.target_every, arm.settings.batch_size) == (5_000_000, 1_000, 32)
+    assert job.task.training.max_episode_steps is None
+    assert MinAtar(f"{game}-MinAtar", minimal_actions=True).action_space.n == minimal
+
+
+def test_a_tenth_of_the_actions_stick():
+    env = MinAtar("Breakout-MinAtar")
+    state = env.reset(jax.random.key(0))
+    step = jax.jit(jax.vmap(lambda key: env.step(state, jnp.int32(3), key)[0][0][1].pos))
+    paddles = step(jax.random.split(jax.random.key(1), 5_000))
+    assert np.mean(paddles == state[0][1].pos) == pytest.approx(0.1, abs=0.015)
+
+
+def test_freeway_lasts_its_2500_steps_and_breakout_trains():
+    for game, lengths in ("Freeway", {2_500}), ("Breakout", range(5, 100)):
+        ((_, job),) = plan(f"{game}-MinAtar", "spatial", 1, {"steps": 200, "eval_episodes": 1})
+        (run,) = train_seeds(job, [0], lambda _: None)
+        assert all(episode.length in lengths for episode in run.history.episodes)
+        assert np.isfinite(run.history.metrics[-1]["bias"])

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steadyq.methods import MODIFIERS, resolve
+from steadyq.methods import FOR_IMAGES, MODIFIERS, resolve
 
 from probes import metrics, small
 
@@ -51,7 +51,7 @@ def test_pieces_that_are_compiled_in_but_vanishingly_weak_are_plain_dqn_too():
 @given(
     st.sampled_from(["dqn", "steady"]),
     st.sampled_from(DROPOUTS),
-    st.sets(st.sampled_from(sorted(MODIFIERS.keys() - DROPOUTS)), min_size=3),
+    st.sets(st.sampled_from(sorted(MODIFIERS.keys() - DROPOUTS - FOR_IMAGES)), min_size=3),
     st.sampled_from(["auto", "gymnasium"]),
 )
 def test_random_combinations_learn_the_value_of_a_masked_task(base, dropout, others, backend):

@@ -95,16 +95,15 @@ class DeepAgent(NamedTuple):
         return greedy(self.network.single(observation), observation.mask)
 
     def _remember(self, settings: Settings, step: Transition) -> "DeepAgent":
-        interface, scales, slot = self.network.interface, self.network.scales, self.replay.next_slot
+        interface, slot = self.network.interface, self.replay.next_slot
+        step = step._replace(reward=learned_reward(settings, step.reward))
         return self._replace(
-            learner=self.learner.with_scales(
-                scales and scales.after(interface, step.observation, step.reward)
-            ),
+            learner=self.learner.with_scales(self.network.scales_after(step.observation, step.reward)),
             replay=self.replay.add(
                 step, settings.cut_returns and step.action != self._greedy(step.observation)
             ),
             priorities=self.priorities
-            and self.priorities.admit((slot + jnp.arange(2)) % self.replay.capacity),
+            and self.priorities.admit((slot + jnp.arange(1 + self.replay.frames)) % self.replay.capacity),
             returns=self.returns and self.returns.after(settings, slot, step),
             curiosity=self.curiosity and self.curiosity.after(interface, step),
         )
@@ -129,6 +128,10 @@ class DeepAgent(NamedTuple):
 
 
 Agent = DeepAgent | TabularAgent
+
+
+def learned_reward(settings: Settings, reward: Array) -> Array:
+    return jnp.clip(reward, -1, 1) if settings.clip_rewards else reward
 
 
 def start_agent(settings: Settings, interface: Interface, seed: Array, weights: Weights) -> Agent:

@@ -12,7 +12,7 @@ import optax
 from jax import Array
 
 from steadyq.agent.actions import legal_only, taken
-from steadyq.agent.adam import Adam
+from steadyq.agent.optimizer import Optimizer
 from steadyq.agent.replay import Batch
 from steadyq.agent.targets import RULES, Target
 from steadyq.agent.tightening import Bounds
@@ -38,11 +38,11 @@ class Goal(NamedTuple):
 class Learner(NamedTuple):
     online: QNetwork
     target: Target
-    optimizer: Adam
+    optimizer: Optimizer
 
     @classmethod
     def start(cls, settings: Settings, network: QNetwork) -> "Learner":
-        optimizer = (jax.vmap(Adam.start) if network.members > 1 else Adam.start)(network.trained)
+        optimizer = (jax.vmap(Optimizer.start) if network.members > 1 else Optimizer.start)(network.trained)
         return cls(network, Target.start(settings, network), optimizer)
 
     def with_scales(self, scales: Scales | None) -> "Learner":
@@ -68,16 +68,16 @@ class Learner(NamedTuple):
         return Goal(targets(batch), batch.neighbours and batch.neighbours.bounds(settings, targets, both_q))
 
     def update(self, settings: Settings, batch: Batch, step: Array, key: Array) -> tuple["Learner", Array]:
-        """One step of Adam, after `step` environment steps. Also returns the TD errors."""
+        """One step of the optimizer, after `step` environment steps. Also returns the TD errors."""
         target_key, member_key, noise_key = jax.random.split(key, 3)
         goal = self.goal(settings, batch, target_key)
         rate = settings.learning_rate * (1 - (step - 1) / settings.steps if settings.anneal else 1)
 
-        def fit(trained: Any, optimizer: Adam) -> tuple[Any, Adam, Array]:
+        def fit(trained: Any, optimizer: Optimizer) -> tuple[Any, Optimizer, Array]:
             gradient, errors = jax.grad(loss, has_aux=True)(
                 trained, self.online, settings, batch, goal, noise_key
             )
-            return *optimizer.step(trained, gradient, rate), errors
+            return *optimizer.step(settings.optimizer, trained, gradient, rate), errors
 
         trained, optimizer, errors = one_member(fit, self, member_key)
         online = self.online.holding(trained)
@@ -94,8 +94,8 @@ def loss(
 
 
 def one_member(
-    fit: Callable[..., tuple[Any, Adam, Array]], learner: Learner, key: Array
-) -> tuple[Any, Adam, Array]:
+    fit: Callable[..., tuple[Any, Optimizer, Array]], learner: Learner, key: Array
+) -> tuple[Any, Optimizer, Array]:
     """Lan et al. 2020: of several members, each update fits one at random."""
     state = learner.online.trained, learner.optimizer
     if learner.online.members == 1:

@@ -28,8 +28,8 @@ class Priorities(NamedTuple):
         return cls(tuple(jnp.zeros((count, FAN_OUT), jnp.float32) for count in rows), jnp.float32(1))
 
     def admit(self, slots: Array) -> "Priorities":
-        """A new step gets the largest priority so far, and the slot of its successor gets none."""
-        return self._set(slots, jnp.array([self.largest, 0]))
+        """A new step gets the largest priority so far, and the slots after it, which hold none, get 0."""
+        return self._set(slots, jnp.zeros(len(slots), jnp.float32).at[0].set(self.largest))
 
     def revise(self, settings: Settings, slots: Array, errors: Array) -> "Priorities":
         # A diverged network's errors must not leave the tree without a total.

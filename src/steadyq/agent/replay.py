@@ -2,12 +2,15 @@
 
 A slot holds an observation and the step that leaves it, so a step's successor is the next slot.
 No step leaves the final observation of an episode, nor the newest one. That single rule stops an
-n-step window at both.
+n-step window at both. Of a stack of frames only the newest is stored, and the same rule stops the
+look back for the others.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -46,7 +49,7 @@ class Slot(NamedTuple):
     kind: Array
 
 
-class Replay(NamedTuple):
+class Replay(eqx.Module):
     """Slots and steps are numbered from the start of training, and wrapped only to index the arrays."""
 
     slots: Slot
@@ -54,16 +57,20 @@ class Replay(NamedTuple):
     next_slot: Array
     oldest_step: Array
     next_step: Array
+    frames: int = eqx.field(static=True)
 
     @classmethod
     def empty(cls, capacity: int, interface: Interface) -> "Replay":
+        frames = interface.parts[0].frames
         slots = Slot(
-            jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape), x.dtype), interface.blank()),
+            jax.tree.map(
+                lambda x: jnp.zeros((capacity, *x.shape), x.dtype), _newest(interface.blank(), frames)
+            ),
             jnp.zeros(capacity, jnp.int32),
             jnp.zeros(capacity, jnp.float32),
             jnp.full(capacity, NO_STEP, jnp.int8),
         )
-        return cls(slots, jnp.zeros(capacity, jnp.int32), jnp.int32(0), jnp.int32(0), jnp.int32(0))
+        return cls(slots, jnp.zeros(capacity, jnp.int32), jnp.int32(0), jnp.int32(0), jnp.int32(0), frames)
 
     @property
     def capacity(self) -> int:
@@ -71,7 +78,10 @@ class Replay(NamedTuple):
 
     def add(self, step: Transition, detour: Any = False) -> "Replay":
         written = Slot(
-            jax.tree.map(lambda *both: jnp.stack(both), step.observation, step.successor),
+            jax.tree.map(
+                lambda *both: jnp.stack(both),
+                *(_newest(x, self.frames) for x in (step.observation, step.successor)),
+            ),
             jnp.array([step.action, 0]),
             jnp.array([step.reward, 0]),
             jnp.array([jnp.where(step.terminated, TERMINAL_STEP, STEP) + DETOUR * detour, NO_STEP]),
@@ -79,15 +89,17 @@ class Replay(NamedTuple):
         slots = jax.tree.map(partial(self._write, self.next_slot + jnp.arange(2)), self.slots, written)
         slot_of_step = self._write(self.next_step[None], self.slot_of_step, self.next_slot[None])
 
-        # Two slots were written, so up to two of the oldest steps are gone.
-        overwritten, oldest = self.next_slot + 1 - self.capacity, self.oldest_step
+        # Two slots were written, so up to two of the oldest steps have lost a frame.
+        overwritten, oldest = self.next_slot + self.frames - self.capacity, self.oldest_step
         for _ in range(2):
             oldest += slot_of_step[oldest % self.capacity] <= overwritten
-        return Replay(slots, slot_of_step, self.next_slot + 1 + step.last, oldest, self.next_step + 1)
+        return Replay(
+            slots, slot_of_step, self.next_slot + 1 + step.last, oldest, self.next_step + 1, self.frames
+        )
 
     def closed(self) -> "Replay":
         """With the newest observation kept as a final one, whether or not its episode had ended."""
-        return self._replace(next_slot=self._read(self.slot_of_step, self.next_step - 1) + 2)
+        return replace(self, next_slot=self._read(self.slot_of_step, self.next_step - 1) + 2)
 
     def draw(self, size: int, key: Array) -> Array:
         """The slots of `size` stored steps, uniformly and with replacement."""
@@ -110,11 +122,22 @@ class Replay(NamedTuple):
         rewards = self._read(self.slots.reward, start[None] + offsets)
         terminated = (inside & (kinds % DETOUR == TERMINAL_STEP)).any(0)
         return Batch(
-            observation=self._read(self.slots.observation, start),
+            observation=self._observations(start),
             action=self._read(self.slots.action, start),
             reward=jnp.where(inside, gamma**offsets * rewards, 0).sum(0),
             discount=jnp.where(terminated, 0, gamma**length),
-            successor=self._read(self.slots.observation, start + length),
+            successor=self._observations(start + length),
+        )
+
+    def _observations(self, slots: Array) -> Observation:
+        """An episode's first frame stands in for those before it."""
+        if self.frames == 1:
+            return self._read(self.slots.observation, slots)
+        back = jnp.arange(self.frames - 1, -1, -1)[None]
+        known = (jnp.cumsum(~self.holds_step(slots[:, None] - 1 - back[:, :0:-1]), axis=1) == 0).sum(1)
+        parts, mask = self.slots.observation
+        return Observation(
+            self._read(parts, slots[:, None] - jnp.minimum(back, known[:, None])), self._read(mask, slots)
         )
 
     def _write(self, numbers: Array, ring: Array, values: Array) -> Array:
@@ -125,3 +148,7 @@ class Replay(NamedTuple):
         return jax.tree.map(
             lambda ring: ring.at[numbers % self.capacity].get(mode="promise_in_bounds"), rings
         )
+
+
+def _newest(observation: Observation, frames: int) -> Observation:
+    return observation._replace(parts=(observation.parts[0][-1],)) if frames > 1 else observation

@@ -88,8 +88,16 @@ class Target(NamedTuple):
 
     def follow(self, settings: Settings, online: QNetwork, step: Array) -> "Target":
         """It moves with the first update at or after each multiple of `target_every`."""
-        rate = jnp.where(step % settings.target_every < settings.train_every, settings.target_rate, 0)
-        trained = optax.incremental_update(online.trained, self.trained, rate)
+        due = step % settings.target_every < settings.train_every
+
+        def move(passes: Any, trained: Any) -> Any:
+            rate = settings.target_rate + passes  # adds 0, and stops XLA from hoisting the work out
+            return optax.incremental_update(online.trained, trained, rate)
+
+        always = settings.target_every <= settings.train_every
+        trained = (
+            move(0, self.trained) if always else jax.lax.fori_loop(0, jnp.int32(due), move, self.trained)
+        )
         return Target(
             trained, self.snapshots and self.snapshots.keep(settings, online.holding(trained), step)
         )

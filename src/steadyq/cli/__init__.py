@@ -11,9 +11,9 @@ from typing import Any
 
 import steadyq
 from steadyq.cli.parsing import Parser, form
-from steadyq.envs.catalogue import OWN, TWINS
+from steadyq.envs.catalogue import MINATAR, OWN, TWINS
 from steadyq.errors import InputError, RunError
-from steadyq.methods import BASES, DEFAULT_METHOD, MODIFIERS
+from steadyq.methods import BASES, DEFAULT_FOR_PIXELS, DEFAULT_METHOD, MODIFIERS
 from steadyq.settings import Criteria, Resources, Settings
 
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
@@ -46,13 +46,13 @@ def _parser() -> Parser:
         "methods",
         metavar="METHOD",
         nargs="*",
-        help=f"names from `steadyq list`, joined by + (default: {DEFAULT_METHOD})",
+        help=f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD}; on images {DEFAULT_FOR_PIXELS})",
     )
     train.add_argument("--seeds", help=f"{SEEDS} (default: 10)")
     train.add_argument("--seed", type=int, help="a single seed")
     train.add_argument("--out", metavar="DIR", help=OUT)
     train.add_argument("--init-from", metavar="DIR", help="start from the best policy of this run folder")
-    train.add_options("settings (the defaults are those of dqn)", Settings)
+    train.add_options("settings (the defaults are those of dqn, and differ on images)", Settings)
     train.add_options("report", Criteria)
 
     resume = parser.command("resume", _call("resume"), "finish a study that was stopped, or extend one")
@@ -110,11 +110,11 @@ def _list() -> None:
     sections: dict[str, Any] = {
         "Bases": BASES,
         "Modifiers, joined by + in any order": MODIFIERS,
-        "Compiled environments": TWINS | OWN,
+        "Compiled environments": TWINS | OWN | MINATAR,
     }
     for title, entries in sections.items():
         print(title, *(f"  {name:<28} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
-    print("Any other Gymnasium id with discrete actions trains too, as does your own module:name.")
+    print("Any other Gymnasium id with discrete actions trains too, such as ALE/Pong-v5 or your module:name.")
 
 
 def _call(name: str) -> Callable[..., object]:

@@ -59,11 +59,12 @@ class Gymnax(JaxEnv):
     """A gymnax environment. The state is its observation and its own state."""
 
     name: str = eqx.field(static=True)
+    options: tuple[tuple[str, Any], ...] = eqx.field(static=True)  # for its constructor
     changes: tuple[tuple[str, Any], ...] = eqx.field(static=True)  # to its default parameters
     max_episode_steps: int = eqx.field(static=True)
 
-    def __init__(self, name: str, /, **changes: Any):
-        self.name, self.changes = name, tuple(changes.items())
+    def __init__(self, name: str, options: tuple[tuple[str, Any], ...] = (), /, **changes: Any):
+        self.name, self.options, self.changes = name, options, tuple(changes.items())
         self.max_episode_steps = int(self._made()[1].max_steps_in_episode)
 
     def _made(self) -> tuple[Any, Any]:
@@ -72,7 +73,7 @@ class Gymnax(JaxEnv):
         if self.name not in gymnax.registered_envs:
             raise unknown("gymnax environment", self.name, gymnax.registered_envs)
         with jax.ensure_compile_time_eval():
-            env, parameters = gymnax.make(self.name)
+            env, parameters = gymnax.make(self.name, **dict(self.options))
         known = [field.name for field in fields(parameters)]
         for name in dict(self.changes).keys() - known:
             raise unknown(f"parameter of {self.name}", name, known)

@@ -28,6 +28,10 @@ OWN = {
     "steadyq/MaximizationBias-v0": Entry("Sutton and Barto's trap (actions)", "textbook:maximization_bias"),
     "steadyq/Lock-v0": Entry("A combination lock with one reward (length)", "textbook:lock"),
 }
+MINATAR = {
+    f"{game}-MinAtar": Entry("A small Atari game (extra gymnax)", "minatar:MinAtar", (f"{game}-MinAtar",))
+    for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")
+}
 
 
 def register() -> None:

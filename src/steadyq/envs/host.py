@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,6 +13,13 @@ import numpy as np
 from steadyq.envs.reading import read
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.errors import InputError
+
+HARMLESS_WRAPPERS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    gym.wrappers.RecordEpisodeStatistics,
+)
 
 
 class Step(NamedTuple):
@@ -32,6 +40,9 @@ class HostEnv:
         _, info = self._reset(seed=0)
         masked = self._mask_method is not None or "action_mask" in info
         self.interface = Interface.of(env.observation_space, env.action_space, masked)
+        first, *others = self.interface.parts
+        if first.brightest and len(first.shape) > 2 and not others:
+            self.interface = replace(self.interface, parts=(replace(first, frames=_stacked_frames(env)),))
         self._actions = self.interface.action_table()
         limits = (
             layer._max_episode_steps for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)
@@ -110,6 +121,14 @@ def layers(env: gym.Env) -> Iterator[gym.Wrapper]:
     while isinstance(env, gym.Wrapper):
         yield env
         env = env.env
+
+
+def _stacked_frames(env: gym.Env) -> int:
+    """How many frames each observation holds, if the replay can rebuild them from the newest of each."""
+    outermost = next((layer for layer in layers(env) if type(layer) not in HARMLESS_WRAPPERS), None)
+    if type(outermost) is gym.wrappers.FrameStackObservation and outermost.padding_type == "reset":
+        return outermost.stack_size
+    return 1
 
 
 def info_number(key: str, value: Any) -> float:

@@ -4,17 +4,10 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import wrappers
 
 from steadyq.envs.exact import Model
-from steadyq.envs.host import HostEnv, layers
+from steadyq.envs.host import HARMLESS_WRAPPERS, HostEnv, layers
 
-HARMLESS_WRAPPERS = (
-    wrappers.TimeLimit,
-    wrappers.OrderEnforcing,
-    wrappers.PassiveEnvChecker,
-    wrappers.RecordEpisodeStatistics,
-)
 STEPS_TO_VERIFY = 2_000
 
 

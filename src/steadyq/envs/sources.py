@@ -13,8 +13,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from steadyq.envs.adapters import Gymnax, to_gymnasium
+from steadyq.envs.atari import find_atari, make_atari
 from steadyq.envs.base import JaxEnv, look, move
-from steadyq.envs.catalogue import OWN, TWINS
+from steadyq.envs.catalogue import MINATAR, OWN, TWINS
 from steadyq.envs.exact import Model, optimal_values
 from steadyq.envs.host import HostEnv, info_number, seeded_globals
 from steadyq.envs.published import published_model
@@ -48,13 +49,27 @@ class Task(NamedTuple):
         return isinstance(self.training, JaxEnv)
 
     def optimal_values(self, settings: Settings) -> np.ndarray | None:
-        return optimal_values(self.model, settings.gamma) if self.model and settings.bias else None
+        return (
+            optimal_values(self.model, settings.gamma)
+            if self.model and settings.bias and not settings.clip_rewards
+            else None
+        )
 
 
 def name_of(source: Source) -> str:
     named = source.func if isinstance(source, partial) else source
     name = source if isinstance(source, str) else getattr(named, "__name__", type(named).__name__)
     return "custom" if name == "<lambda>" else name
+
+
+def game_of(source: Source) -> tuple[str | None, dict[str, Any]]:
+    """Whether it is a game of MinAtar or Atari, and the arguments that define the task as it is played."""
+    name = source.rpartition(":")[2] if isinstance(source, str) else ""
+    if name in MINATAR:
+        parameters = inspect.signature(MINATAR[name].maker()).parameters
+        return "minatar", {name: parameter.default for name, parameter in parameters.items()}
+    arguments = find_atari(name)
+    return ("atari", arguments) if arguments else (None, {})
 
 
 def open_task(source: Source, settings: Settings) -> Task:
@@ -159,15 +174,17 @@ def _find(text: str) -> Callable[..., Any]:
     """An id, `module:Id`, `module:function` or `gymnax/Name`."""
     module_name, _, name = text.rpartition(":")
     module = import_from_user(module_name) if module_name else None
-    if name in OWN:
-        return OWN[name].maker()
+    if entry := (OWN | MINATAR).get(name):
+        return entry.maker()
+    if find_atari(name):
+        return partial(make_atari, name)
     if name.startswith("gymnax/"):
         return partial(Gymnax, name.removeprefix("gymnax/"))
     if name in gym.registry:
         return partial(gym.make, _portable_spec(name), disable_env_checker=True)
     if callable(function := getattr(module, name, None)):
         return function
-    raise unknown("environment", name, gym.registry)
+    raise unknown("environment", name, [*gym.registry, *MINATAR])
 
 
 def _portable_spec(env_id: str) -> EnvSpec:

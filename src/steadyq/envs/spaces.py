@@ -6,7 +6,7 @@ policy takes the environment's own observations without the environment being th
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import zip_longest
 from operator import getitem
@@ -21,6 +21,7 @@ from steadyq.errors import InputError
 MAX_ACTIONS = 10_000
 MAX_FEATURES = 1_000_000
 MAX_TABLE_ENTRIES = 10_000_000
+SMALLEST_IMAGE = 5
 
 
 class Observation(NamedTuple):
@@ -41,6 +42,8 @@ class Part:
     counts: tuple[int, ...] = ()  # how many categories each entry has
     starts: tuple[int, ...] = ()
     ranges: tuple[tuple[int, int], ...] = ()  # each entry's first value and count, if they can be listed
+    brightest: float = 0  # above 0 only in an image, whose pixels are divided by it
+    frames: int = 1  # how many consecutive frames the first axis holds, where that is known
 
     @property
     def name(self) -> str:
@@ -49,6 +52,17 @@ class Part:
     @property
     def features(self) -> int:
         return sum(self.counts) or math.prod(self.shape)
+
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and (self.frames > 1 or self.shape[0] < self.shape[2])
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        """An image's height, width and channels. Four axes are frames, height, width and colours."""
+        first = 1 if self.channels_first or len(self.shape) == 4 else 0
+        height, width = self.shape[first : first + 2]
+        return height, width, self.features // (height * width)
 
     def __str__(self) -> str:
         kind = (
@@ -97,6 +111,14 @@ class Interface:
     @property
     def features(self) -> int:
         return sum(part.features for part in self.parts)
+
+    @property
+    def images(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if part.brightest)
+
+    @property
+    def besides_images(self) -> "Interface":
+        return replace(self, parts=tuple(part for part in self.parts if not part.brightest))
 
     @property
     def states(self) -> int:
@@ -151,7 +173,15 @@ def _leaves(space: gym.Space, path: tuple[str | int, ...]) -> Iterator[Part]:
                 zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True) if listable else ()
             )
             ranges = tuple((int(low), high - low + 1) for low, high in bounds)
-            yield Part(path, space.shape, dtype.name if dtype.itemsize < 4 else "float32", ranges=ranges)
+            part = Part(path, space.shape, dtype.name if dtype.itemsize < 4 else "float32", ranges=ranges)
+            # Two axes of floats are more often a table or a time series than a picture.
+            if (
+                len(part.shape) in ((2, 3, 4) if dtype == np.uint8 else (3, 4))
+                and min(part.size[:2]) >= SMALLEST_IMAGE
+            ):
+                bound = float(np.abs(np.array([space.low, space.high], float)).max())
+                part = replace(part, brightest=bound if 0 < bound < 2**16 else 1)
+            yield part
         case _:
             raise InputError(
                 f"{Part(path, (), '').name} is a {type(space).__name__} space, whose size is not fixed; "

@@ -75,14 +75,14 @@ class Standard(FixedRate):
     """Srivastava et al. 2014, in the inverted form: the units that stay are scaled up in training."""
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return _drop(x, self.rate, key) @ weight
+        return drop(x, self.rate, key) @ weight
 
 
 class DropConnect(FixedRate):
     """Wan et al. 2013, with one mask on the weights for the whole batch."""
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return x @ _drop(weight, self.rate, key)
+        return x @ drop(weight, self.rate, key)
 
 
 class Gaussian(FixedRate):
@@ -154,7 +154,7 @@ def kl_divergence(alpha: Array) -> Array:
     return 0.24570927 - 0.5 * jnp.log(alpha) - cubic
 
 
-def _drop(x: Array, rate: Array, key: Array) -> Array:
+def drop(x: Array, rate: Array, key: Array) -> Array:
     return x * (jax.random.uniform(key, x.shape, x.dtype) >= rate) / (1 - rate)
 
 

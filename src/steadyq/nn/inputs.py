@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from steadyq.envs.spaces import Interface, Observation, Part
+from steadyq.nn.products import in_memory
 
 CLIP = 5  # in SDs: a feature that has hardly varied so far must not swamp the rest when it does
 
@@ -50,8 +51,25 @@ def inputs(interface: Interface, observations: Observation, scales: Scales | Non
     return jnp.concatenate(blocks, axis=1)
 
 
+def images(interface: Interface, observations: Observation) -> list[Array]:
+    """Each of shape (batch, height, width, channels)."""
+    found = []
+    for part, x in zip(interface.parts, observations.parts, strict=True):
+        if part.brightest:
+            # Joining the planes is several times faster than a transpose.
+            planes = jnp.unstack(in_memory(x), axis=1) if part.channels_first or len(part.shape) == 4 else [x]
+            shape = x.shape[0], *part.size[:2], part.size[2] // len(planes)
+            found.append(jnp.concatenate([jnp.float32(plane).reshape(shape) for plane in planes], axis=-1))
+    return found
+
+
+def without_images(interface: Interface, observations: Observation) -> tuple[Interface, Observation]:
+    parts = (x for part, x in zip(interface.parts, observations.parts, strict=True) if not part.brightest)
+    return interface.besides_images, observations._replace(parts=tuple(parts))
+
+
 def _quantities(interface: Interface, observations: Observation) -> Array:
-    batch = observations.parts[0].shape[0]
+    batch = observations.parts[0].shape[0] if observations.parts else 1
     flat = [
         array.reshape(batch, part.features).astype(jnp.float32)
         for part, array in zip(interface.parts, observations.parts, strict=True)

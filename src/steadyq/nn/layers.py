@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ from jax import Array
 
 from steadyq.imports import piece
 from steadyq.nn.dropout import DROPOUTS, Dropout
+from steadyq.nn.products import affine
 from steadyq.nn.tracing import is_off
 from steadyq.settings import Settings
 
@@ -38,14 +40,18 @@ class Dense(eqx.Module):
     # The longer side is stored last: products with a few actions' columns then vectorise on a CPU.
     stored: Array
     transposed: bool = eqx.field(static=True)
+    wide: bool = eqx.field(static=True)  # with so many inputs that the order of its products matters
     bias: Array
     dropout: Dropout | None
 
-    def __init__(self, settings: Settings, inputs: int, outputs: int, key: Array, rate: float = 0.0):
+    def __init__(
+        self, settings: Settings, inputs: int, outputs: int, key: Array, rate: float = 0.0, wide: bool = False
+    ):
         bound = 1 / math.sqrt(inputs)
         weight_key, bias_key = jax.random.split(key)
-        self.stored = jax.random.uniform(weight_key, sorted((inputs, outputs)), jnp.float32, -bound, bound)
-        self.transposed = inputs > outputs
+        self.wide, self.transposed = wide and inputs > outputs, inputs > outputs
+        shape = (outputs, inputs) if self.transposed else (inputs, outputs)
+        self.stored = jax.random.uniform(weight_key, shape, jnp.float32, -bound, bound)
         self.bias = jax.random.uniform(bias_key, (1, outputs), jnp.float32, -bound, bound)
         noiseless = settings.dropout == "none" or is_off(rate)
         self.dropout = None if noiseless else piece(settings.dropout, DROPOUTS)(rate, (inputs, outputs))
@@ -57,7 +63,7 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         if self.dropout is None or key is None:
-            return x @ self.weight + self.bias
+            return affine(x, self.stored, self.bias) if self.wide else x @ self.weight + self.bias
         return self.dropout(x, self.weight, key) + self.bias
 
 
@@ -77,11 +83,16 @@ class MLP(Network):
         self.normalises = settings.layer_norm
 
     def __call__(self, x: Array, key: Array | None) -> Array:
-        for depth, layer in enumerate(self.layers):
-            if depth:
-                x = relu(layer_norm(x) if self.normalises else x)
-            x = layer(x, None if key is None else jax.random.fold_in(key, depth))
-        return x
+        x = self.layers[0](x, None if key is None else jax.random.fold_in(key, 0))
+        return through(self.layers[1:], x, key, self.normalises)
+
+
+def through(layers: Sequence[Dense], x: Array, key: Array | None, normalises: bool) -> Array:
+    """From the first dense layer's output to the last one's."""
+    for depth, layer in enumerate(layers, 1):
+        x = relu(layer_norm(x) if normalises else x)
+        x = layer(x, None if key is None else jax.random.fold_in(key, depth))
+    return x
 
 
 @jax.custom_jvp

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
-from functools import reduce
+from functools import partial, reduce
 from operator import itemgetter
 from typing import Any
 
@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.imports import piece
-from steadyq.nn.inputs import Scales, inputs, state_numbers
+from steadyq.nn.convolutions import ConvNet
+from steadyq.nn.inputs import Scales, images, inputs, state_numbers, without_images
 from steadyq.nn.layers import NETWORKS, Dense, Network
 from steadyq.settings import Settings
 
@@ -46,21 +47,35 @@ class QNetwork(QFunction):
 
     @classmethod
     def start(cls, settings: Settings, interface: Interface, key: Array) -> "QNetwork":
-        kind, outputs = piece(settings.network, NETWORKS), interface.actions + settings.dueling
+        outputs, sees = interface.actions + settings.dueling, settings.convolutions != "none"
+        build = (
+            partial(ConvNet, settings, interface, outputs)
+            if sees
+            else partial(piece(settings.network, NETWORKS), settings, interface.features, outputs)
+        )
         keys = [key, *(jax.random.fold_in(key, ~jnp.uint32(n)) for n in range(1, settings.members))]
-        members = [
-            eqx.partition(kind(settings, interface.features, outputs, key), eqx.is_array) for key in keys
-        ]
+        members = [eqx.partition(build(key), eqx.is_array) for key in keys]
         trained, structure = members[0]
         if settings.members > 1:
             trained = jax.tree.map(lambda *each: jnp.stack(each), *(arrays for arrays, _ in members))
-        scales = Scales.start(interface) if settings.normalize else None
+        scales = Scales.start(interface.besides_images if sees else interface) if settings.normalize else None
         return cls(trained, scales, structure, interface, settings.dueling, settings.members)
 
     def __call__(self, observations: Observation, key: Array | None = None) -> Array:
-        x = inputs(self.interface, observations, self.scales)
+        interface, features = self._flat(observations)
+        x: Any = inputs(interface, features, self.scales) if interface.parts else None
+        if isinstance(self.structure, ConvNet):
+            x = images(self.interface, observations), x
         outputs = [body(x, key) for body in self.bodies]
         return reduce(jnp.minimum, map(duel, outputs) if self.dueling else outputs) * self.unit
+
+    def scales_after(self, observation: Observation, reward: Array) -> Scales | None:
+        return self.scales and self.scales.after(*self._flat(observation), reward)
+
+    def _flat(self, observations: Observation) -> tuple[Interface, Observation]:
+        """What is read as features, not as images."""
+        sees = isinstance(self.structure, ConvNet)
+        return without_images(self.interface, observations) if sees else (self.interface, observations)
 
     def holding(self, trained: Any, members: int | None = None) -> "QNetwork":
         return dataclasses.replace(self, trained=trained, members=members or self.members)
@@ -81,7 +96,9 @@ class QNetwork(QFunction):
 
     @property
     def is_noisy(self) -> bool:
-        return bool(_noisy_layers(self.structure))
+        return bool(_noisy_layers(self.structure)) or (
+            isinstance(self.structure, ConvNet) and self.structure.is_noisy
+        )
 
     def penalty(self, settings: Settings) -> ArrayLike:
         return sum(

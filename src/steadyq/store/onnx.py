@@ -92,8 +92,14 @@ class _Graph:
         for equation in program.eqns:
             inputs = [read(x) for x in equation.invars]
             inner = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
-            is_call = equation.primitive.name in ("jit", "custom_jvp_call", "custom_vjp_call")
-            results = self.call(inner, inputs) if is_call else [self.translate(equation, *inputs)]
+            match equation.primitive.name:
+                case "jit" | "custom_jvp_call" | "custom_vjp_call":
+                    results = self.call(inner, inputs)
+                case "unstack":
+                    places = (self.constant(n, np.int64) for n in range(len(equation.outvars)))
+                    results = [self.node("Gather", *inputs, n, axis=equation.params["axis"]) for n in places]
+                case _:
+                    results = [self.translate(equation, *inputs)]
             names |= zip(equation.outvars, results, strict=True)
         return [read(x) for x in program.outvars]
 
@@ -142,10 +148,32 @@ class _Graph:
                 return node(
                     "Slice", *x, self.sizes(options["start_indices"]), self.sizes(options["limit_indices"])
                 )
+            case "tile":
+                return node("Tile", *x, self.sizes(options["reps"]))
+            case "conv_general_dilated" if _is_plain(options):
+                image, filters = (
+                    node("Transpose", x[0], perm=[0, 3, 1, 2]),
+                    node("Transpose", x[1], perm=[3, 2, 0, 1]),
+                )
+                pads = np.transpose(options["padding"]).ravel().tolist()
+                maps = node("Conv", image, filters, strides=options["window_strides"], pads=pads)
+                return node("Transpose", maps, perm=[0, 2, 3, 1])
             case "dot_general":
                 return node("Einsum", *x, equation=_einsum(equation))
             case name:
                 raise InputError(f"the network uses JAX's {name!r}, which cannot be exported to ONNX")
+
+
+def _is_plain(convolution: Mapping[str, Any]) -> bool:
+    """Two-dimensional with channels last, and neither dilated nor grouped."""
+    counts = "feature_group_count", "batch_group_count"
+    factors = [
+        *convolution["lhs_dilation"],
+        *convolution["rhs_dilation"],
+        *(convolution[name] for name in counts),
+    ]
+    channels_last = (0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)
+    return convolution["dimension_numbers"] == channels_last and {*factors} == {1}
 
 
 def _einsum(equation: Any) -> str:

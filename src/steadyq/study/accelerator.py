@@ -17,7 +17,7 @@ class Accelerator:
         self._fitting = {(arm.env, arm.method): how_many_fit(arm, memory) for arm in arms}
 
     def group_size(self, arm: Arm) -> int:
-        return self._fitting[arm.env, arm.method]
+        return self._fitting[arm.env, arm.method] if arm.compiled else 1
 
     def execute(self, queue: Queue, progress: Progress) -> Outcomes:
         for arm, work in queue:

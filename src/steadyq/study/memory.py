@@ -1,5 +1,6 @@
 """How much memory a run needs, and how much there is."""
 
+import math
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import psutil
 
 from steadyq.agent.agent import start_agent
 from steadyq.errors import InputError
+from steadyq.nn.convolutions import map_sizes
 from steadyq.store.manifest import Arm
 from steadyq.training.evaluation import horizon
 
@@ -27,6 +29,8 @@ def run_bytes(arm: Arm) -> int:
     )
     rows = settings.batch_size * (1 + 2 * settings.tightening_steps * bool(settings.tightening))
     floats = 6 * rows * (arm.interface.features + sum(settings.hidden) + arm.interface.actions)
+    for part in arm.interface.images if settings.convolutions != "none" else ():
+        floats += 16 * rows * sum(map(math.prod, map_sizes(settings, part.size)))  # with their patches
     floats += 12 * settings.eval_episodes * (settings.eval_max_steps + horizon(settings.gamma))
     return state + 3 * weights + 4 * floats
 

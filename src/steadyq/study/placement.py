@@ -19,5 +19,8 @@ def place(arms: Sequence[Arm], resources: Resources) -> Place:
 
 
 def _suits_accelerator(arms: Sequence[Arm]) -> bool:
-    """A Gymnasium environment steps in Python, which many cores speed up and a GPU does not."""
-    return all(arm.compiled for arm in arms) and jax.default_backend() != "cpu"
+    """A Gymnasium environment steps in Python, so a GPU pays there only for the large image network."""
+    return (
+        all(arm.compiled or arm.settings.convolutions == "nature" for arm in arms)
+        and jax.default_backend() != "cpu"
+    )

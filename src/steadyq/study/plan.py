@@ -6,18 +6,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadyq.agent.policy import Policy
-from steadyq.envs.sources import Source, Task, name_of, open_task
+from steadyq.envs.sources import Source, Task, game_of, name_of, open_task
 from steadyq.envs.spaces import Interface
 from steadyq.errors import InputError
-from steadyq.methods import DEFAULT_METHOD, parts, refuse_merged, refuse_unused, resolve
+from steadyq.methods import DEFAULT_FOR_PIXELS, DEFAULT_METHOD, parts, refuse_merged, refuse_unused, resolve
 from steadyq.nn.weights import Weights, weights_of
+from steadyq.pixels import pixel_defaults
 from steadyq.settings import Settings
 from steadyq.store.manifest import Arm
 from steadyq.study.own_pieces import fingerprint
 from steadyq.study.seeds import Seeds, seed_numbers
 from steadyq.training.loop import Job
 
-ARCHITECTURE = ("network", "hidden", "layer_norm", "normalize", "dueling", "members")
+ARCHITECTURE = (
+    "network",
+    "convolutions",
+    "pooling",
+    "hidden",
+    "layer_norm",
+    "normalize",
+    "dueling",
+    "members",
+)
 TASK_SETTINGS = {"env_kwargs", "eval_env_kwargs", "env_backend", "info_keys", "learner"}
 
 
@@ -46,7 +56,7 @@ class Start(NamedTuple):
     @property
     def inherited(self) -> dict[str, Any]:
         """What gives the weights their meaning. A policy that already plays needs little exploring."""
-        kept = {name: getattr(self.settings, name) for name in (*ARCHITECTURE, "gamma")}
+        kept = {name: getattr(self.settings, name) for name in (*ARCHITECTURE, "gamma", "clip_rewards")}
         return kept | {"epsilon_start": 0.1}
 
     def refuse_misfit(self, settings: Settings, interface: Interface) -> None:
@@ -66,7 +76,7 @@ class Planner:
     def resolve(self, method: str, pieces: Mapping[str, Any] = {}) -> Settings:
         """`pieces` stand in for explicit ones that were stored by name."""
         explicit = {name: pieces.get(name, value) for name, value in self.explicit.items()}
-        return resolve(method, explicit, self.start and self.start.inherited)
+        return resolve(method, explicit, self.start and self.start.inherited, self._task_defaults)
 
     def arm(self, method: str, settings: Settings, seeds: tuple[int, ...]) -> Planned:
         task = self._task(settings)
@@ -74,6 +84,10 @@ class Planner:
             raise InputError(
                 f"{method} needs a table of all states, but these observations are continuous or too many"
             )
+        if settings.convolutions != "none" and not task.interface.images:
+            raise InputError(f"convolutions need images, and {self.label} shows none")
+        if settings.buffer_size <= settings.n_step + (frames := task.interface.parts[0].frames):
+            raise InputError(f"buffer_size={settings.buffer_size} is too small for stacks of {frames} frames")
         if self.start:
             self.start.refuse_misfit(settings, task.interface)
         arm = Arm(
@@ -91,6 +105,26 @@ class Planner:
         )
         return Planned(arm, Job(task, settings, self.start.weights if self.start else {}))
 
+    def default_method(self) -> str:
+        if self.start:
+            return self.start.method
+        return DEFAULT_FOR_PIXELS if "convolutions" in self._task_defaults(self.explicit) else DEFAULT_METHOD
+
+    def _task_defaults(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
+        given = Settings.as_stored({name: chosen[name] for name in chosen.keys() & {*TASK_SETTINGS, "steps"}})
+        settings, (game, arguments) = Settings.model_construct(**given), game_of(self.env)
+        settings = settings.model_copy(
+            update={"env_kwargs": arguments | settings.env_kwargs, "info_keys": tuple(settings.info_keys)}
+        )
+        interface = self._task(settings).interface
+        flattens = (
+            settings.is_tabular
+            or chosen.get("network", "mlp") != "mlp"
+            or chosen.get("convolutions") == "none"
+        )
+        pixels = {} if flattens else pixel_defaults(interface, game, given.get("steps"))
+        return pixels | {"env_kwargs": settings.env_kwargs}
+
     def _task(self, settings: Settings) -> Task:
         key = settings.model_dump_json(include=TASK_SETTINGS)
         if key not in self._tasks:
@@ -107,7 +141,7 @@ def plan(
     start: Start | None = None,
 ) -> list[Planned]:
     planner = Planner(env, label, explicit, start)
-    names = method_names(methods) or [start.method if start else DEFAULT_METHOD]
+    names = method_names(methods) or [planner.default_method()]
     resolved = {method: planner.resolve(method) for method in names}
     refuse_unused(explicit, resolved.values())
     refuse_merged(explicit, resolved)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from steadyq.agent.agent import learned_reward
 from steadyq.settings import Settings
 
 NEGLIGIBLE = 1e-3  # a return is complete once the discount on what follows is below this
@@ -49,6 +50,7 @@ def earned_values(rollouts: Rollouts, gamma: float) -> Array:
 
 def measure(settings: Settings, rollouts: Rollouts, optimal: Array | None) -> dict[str, Array]:
     """Q along the scored part of the episodes, and its error: against V* if that is given."""
+    rollouts = rollouts._replace(reward=learned_reward(settings, rollouts.reward))
     truth = earned_values(rollouts, settings.gamma) if optimal is None else optimal
     truth = jnp.where(settings.bias, truth, jnp.nan)
     error = rollouts.value - truth

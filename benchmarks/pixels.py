@@ -44,7 +44,7 @@ def breakout():
 
 def dropout():
     """An update every 4 steps, where the published setting has one at every step, quarters the time."""
-    methods = ["dqn", "standard", "gaussian", "spatial", "cutout", "maxpool", "steady"]
+    methods = ["dqn", "gaussian", "spatial", "cutout", "maxpool", "steady"]
     settings = {"seeds": "1000-1004", "steps": 500_000, "train_every": 4}
     results = study("breakout-dropout", "Breakout-MinAtar", methods, **settings)
     print("| Method | Score | SD | Against `dqn` | Verdict | Bias |\n|---|---|---|---|---|---|")

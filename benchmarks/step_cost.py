@@ -10,7 +10,7 @@ from steadyq.agent.priorities import Priorities
 from steadyq.envs.sources import open_task
 from steadyq.methods import FOR_IMAGES, MODIFIERS, resolve
 from steadyq.nn.random import Stream
-from steadyq.study.cores import WORKER_ENVIRONMENT
+from steadyq.study.places.cores import WORKER_ENVIRONMENT
 from steadyq.training.compiled import CompiledDriver
 
 from timing import run_parts

@@ -1,5 +1,6 @@
 """DQN that learns on every seed, and the means to prove it."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
     from steadyq.nn.layers import Dense, Network
     from steadyq.study.evaluating import evaluate
     from steadyq.study.exporting import export
-    from steadyq.study.paper import paper
     from steadyq.study.reporting import report
     from steadyq.study.results import Results, load
     from steadyq.study.resuming import resume
-    from steadyq.study.running import train
+    from steadyq.study.starting import paper, run, train
+    from steadyq.study.tuning import tune
 
 __all__ = [
     "Dense",
@@ -38,7 +39,9 @@ __all__ = [
     "paper",
     "report",
     "resume",
+    "run",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that `import steadyq` and `--help` don't wait for JAX.
@@ -54,12 +57,16 @@ _HOMES = {
     "Policy": "agent.policy",
     "Results": "study.results",
     "load": "study.results",
-    "paper": "study.paper",
+    "paper": "study.starting",
     "report": "study.reporting",
     "resume": "study.resuming",
-    "train": "study.running",
+    "run": "study.starting",
+    "train": "study.starting",
+    "tune": "study.tuning",
 }
 
+# JAX would claim three quarters of every GPU as it starts.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 register()
 
 

@@ -40,7 +40,17 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise InputError(f"{error.name} is not installed; it comes with steadyq's extra {extra!r}") from None
 
 
-def describe(error: Exception) -> str:
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Says where in a larger request any bad input was."""
+    try:
+        yield
+    except InputError as error:
+        error.args = (f"{place}: {error}",) if place else error.args
+        raise
+
+
+def describe(error: BaseException) -> str:
     """One line on an exception, with the place if it arose in the user's own code."""
     if isinstance(error, InputError):
         return str(error)
@@ -66,6 +76,11 @@ def environment_failure(seed: int, when: str, cause: Exception) -> RunError:
     return with_traceback_of(cause, failure)
 
 
-def _users_frames(error: Exception) -> list[FrameSummary]:
-    libraries = *site.getsitepackages(), sysconfig.get_path("stdlib"), PACKAGE, "<frozen"
-    return [frame for frame in extract_tb(error.__traceback__) if not frame.filename.startswith(libraries)]
+def is_users_file(path: str) -> bool:
+    """Neither Python's, nor steadyq's, nor an installed library's."""
+    libraries = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), PACKAGE
+    return not path.startswith((*libraries, "<frozen"))
+
+
+def _users_frames(error: BaseException) -> list[FrameSummary]:
+    return [frame for frame in extract_tb(error.__traceback__) if is_users_file(frame.filename)]

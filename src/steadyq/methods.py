@@ -1,7 +1,7 @@
 """The table of method names. A method is a base plus modifiers, each a small change of settings."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -141,12 +141,15 @@ def resolve(
     return Settings.parse({name: imported(name, value) for name, value in values.items()})
 
 
-def refuse_unused(explicit: Mapping[str, Any], resolved: Collection[Settings]) -> None:
+def reads(settings: Settings, name: str) -> bool:
+    return name not in PREREQUISITES or bool(PREREQUISITES[name][1](settings))
+
+
+def refuse_unused(given: Iterable[str], resolved: Collection[Settings]) -> None:
     """A setting that none of the methods reads is a mistake, and must not pass for an experiment."""
-    for name in sorted(explicit.keys() & PREREQUISITES.keys()):
-        feature, reads = PREREQUISITES[name]
-        if not any(map(reads, resolved)):
-            raise InputError(f"{name} would have no effect: none of the methods has {feature}")
+    for name in sorted(given):
+        if not any(reads(settings, name) for settings in resolved):
+            raise InputError(f"{name} would have no effect: none of the methods has {PREREQUISITES[name][0]}")
 
 
 def refuse_merged(explicit: Mapping[str, Any], resolved: Mapping[str, Settings]) -> None:

@@ -1,6 +1,6 @@
 """Every setting, defined once: each field is a Python keyword and a command-line flag."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import (
@@ -41,6 +41,7 @@ PIECES = {
     ),
     "target_rule": ("max", "double"),
 }
+MAX_METHODS, MAX_ENVS = 200, 100  # in one report
 TABULAR_SETTINGS = {
     *("steps", "env_kwargs", "env_backend", "learner", "gamma", "learning_rate", "rate_decay"),
     *("epsilon_start", "epsilon_end", "exploration_fraction", "epsilon_decay"),
@@ -270,12 +271,38 @@ class Criteria(Options):
         return self.alpha * 4 / (look * (look + 1) * (look + 2))
 
 
-class Resources(Options):
-    """What a study may use. None of it changes a result on the CPU."""
+class Search(Options):
+    """How `tune` spends its runs."""
+
+    trials: int = Field(20, ge=2, le=MAX_METHODS, description="settings to try, the untuned ones included")
+    confirm: int = Field(
+        20, ge=1, le=100_000, description="fresh seeds on which the winner meets the untuned method"
+    )
+    objective: Literal["weak-half", "worst", "iqm", "mean"] = Field(
+        "weak-half",
+        description="what is maximised of a trial's seeds; weak-half is the mean of the lower half",
+    )
+
+
+class SweepPoint(Options):
+    """One combination of swept values, and the labels of what was swept."""
+
+    env: str
+    method: str
+    values: dict[str, JsonValue]
+
+
+class Execution(Options):
+    """Where a study runs, and how it is watched. None of it changes a result on the CPU."""
 
     max_memory: float | None = Field(
         None, gt=0, description="GB for all runs together (default: what is free)"
     )
+    ray: str | None = Field(
+        None, min_length=1, description="a Ray cluster as HOST:PORT or auto, or local to start one"
+    )
+    tensorboard: bool = Field(False, description="write live curves into the run folder")
+    callback: Callable[[dict[str, Any]], object] | None = None  # without a description there is no flag
 
 
 def sort_options(given: Mapping[str, Any], *models: type[Options]) -> list[dict[str, Any]]:

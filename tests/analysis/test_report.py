@@ -50,7 +50,9 @@ def test_a_whole_report(study):
     for name in "returns", "scores", "bias", "loss":
         assert report.files[f"figures/{name}.png"].startswith(b"\x89PNG")
         assert report.files[f"figures/{name}.pdf"].startswith(b"%PDF")
-    assert report.files["summary.csv"].decode() == summarise(metrics, Criteria()).to_csv(index=False)
+    assert report.files["summary.csv"].decode() == summarise(metrics, Criteria()).assign(
+        partial=False
+    ).to_csv(index=False)
     assert not report.tables
     assert matplotlib.rcParams["pdf.fonttype"] == font_type
 

@@ -10,9 +10,9 @@ import pytest
 
 import steadyq
 from steadyq.envs.sources import open_task
-from steadyq.settings import Resources
-from steadyq.study.memory import WORKER_BYTES, run_bytes
-from steadyq.study.placement import place
+from steadyq.settings import Execution
+from steadyq.study.places import place
+from steadyq.study.places.memory import WORKER_BYTES, run_bytes
 from steadyq.study.plan import plan
 from steadyq.training.loop import Job, train_seeds
 
@@ -112,4 +112,4 @@ def test_fewer_runs_go_at_once_where_memory_is_short(monkeypatch):
         "CartPole-v1", "dqn", 8, {"steps": 10**7, "buffer_size": 10**7, "env_backend": "gymnasium"}
     )
     assert run_bytes(arm) == pytest.approx(10**7 * (4 * 4 + 4 + 4 + 1 + 4), rel=0.05)
-    assert place([arm], Resources(max_memory=3.5 * (run_bytes(arm) + WORKER_BYTES) / 1e9)).workers == 3
+    assert place(Execution(max_memory=3.5 * (run_bytes(arm) + WORKER_BYTES) / 1e9)).at_once(arm) == 3

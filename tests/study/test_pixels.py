@@ -9,10 +9,9 @@ from gymnasium import spaces
 import steadyq
 from steadyq.envs.sources import maker_of, open_host
 from steadyq.store.checkpoints import Checkpoints
-from steadyq.study.memory import run_bytes
+from steadyq.study.places.memory import run_bytes
 from steadyq.study.plan import plan
 from steadyq.training import checkpointing
-from steadyq.training.loop import train_seeds
 
 from probes import run
 
@@ -98,15 +97,14 @@ def test_pong_runs_through_evaluation_resume_and_export(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     def stop_after_a_checkpoint(self, queue, progress):
-        ((_, work),) = queue
+        (work,) = queue
         save = Checkpoints.save
         monkeypatch.setattr(Checkpoints, "save", lambda *given: stop(save(*given)))
         monkeypatch.setattr(checkpointing, "SHORTEST_WAIT", 0)
         monkeypatch.setattr(checkpointing, "TIME_SHARE", np.inf)
-        train_seeds(work.job, work.seeds, progress, work.checkpoints)
+        work.do(progress)
 
-    monkeypatch.setattr("steadyq.study.cores.Cores.execute", stop_after_a_checkpoint)
-    monkeypatch.setattr("steadyq.study.accelerator.Accelerator.execute", stop_after_a_checkpoint)
+    monkeypatch.setattr("steadyq.study.places.machine.Machine.execute", stop_after_a_checkpoint)
     brief = {"steps": 2_200, "train_every": 50, "batch_size": 8, "eval_episodes": 1, "eval_every": 2_200}
     with pytest.raises(KeyboardInterrupt):
         steadyq.train("ALE/Pong-v5", "gaussian", seeds=1, out=tmp_path, **brief)

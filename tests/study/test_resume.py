@@ -131,8 +131,7 @@ def test_resuming_after_ones_own_method_changed_is_refused(stored, tmp_path, mon
 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr("steadyq.study.cores.Cores.execute", interrupt)
-    monkeypatch.setattr("steadyq.study.accelerator.Accelerator.execute", interrupt)
+    monkeypatch.setattr("steadyq.study.places.machine.Machine.execute", interrupt)
     with pytest.raises(KeyboardInterrupt):
         resume_with(OWN, add="changing:mine")
     with pytest.raises(steadyq.InputError, match=r"changing:mine has changed .*computes something else"):

@@ -14,7 +14,7 @@ import pytest
 
 import steadyq
 from steadyq.cli import main
-from steadyq.study.memory import run_bytes
+from steadyq.study.places.memory import run_bytes
 from steadyq.training.loop import train_seeds
 
 from probes import SMALL
@@ -154,13 +154,23 @@ def test_a_seed_has_the_same_bits_alone_on_one_core_from_an_unguarded_script(res
     assert weights.read_bytes() == (results.path / "policies/1-gaussian/seed-2.safetensors").read_bytes()
 
 
-def test_on_an_accelerator_seeds_train_side_by_side_in_the_waves_that_fit(results, monkeypatch):
-    waves = []
-    monkeypatch.setattr("steadyq.study.placement._suits_accelerator", lambda arms: True)
-    monkeypatch.setattr("steadyq.study.work.train_seeds", lambda *a: waves.append(a[1]) or train_seeds(*a))
-    room = 2.5 * run_bytes(results.records.manifest.arms[0]) / 1e9
-    together = steadyq.train("CartPole-v1", "dqn", seeds=4, max_memory=room, **SMALL)
-    assert waves == [[0, 1], [2, 3]]
+def test_seeds_are_spread_over_the_devices_in_waves_that_fit_and_halved_if_they_dont(results, monkeypatch):
+    waves, seen = [], []
+
+    def on_a_small_card(job, seeds, *rest):
+        if seeds == [2, 3]:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        waves.append((seeds, *jax.numpy.zeros(1).devices()))
+        return train_seeds(job, seeds, *rest)
+
+    monkeypatch.setattr("steadyq.study.places.machine._has_accelerator", lambda: True)
+    monkeypatch.setattr("steadyq.study.places.work.train_seeds", on_a_small_card)
+    devices = jax.local_devices()
+    room = 2.5 * len(devices) * run_bytes(results.records.manifest.arms[0]) / 1e9
+    together = steadyq.train("CartPole-v1", "dqn", seeds=6, max_memory=room, callback=seen.append, **SMALL)
+    assert sorted(seeds for seeds, _ in waves) == [[0, 1], [2], [3], [4, 5]]
+    assert {device for _, device in waves} == {*devices}
+    assert len(seen) == len(together.metrics)
     np.testing.assert_allclose(together.metrics.q_mean[:9], results.metrics.q_mean[:9], rtol=1e-2)
 
 

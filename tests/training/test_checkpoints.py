@@ -29,11 +29,11 @@ def storage(tmp_path, monkeypatch):
 
 
 def train(env, settings, seeds, storage=None, stop_after=np.inf):
-    """The runs, and the steps of each chunk. A chunk is saved after it has been reported."""
+    """The runs, and the step at which each chunk ended. A chunk is saved after it has been reported."""
     chunks = []
 
-    def progress(steps):
-        chunks.append(steps)
+    def progress(histories):
+        chunks.append(histories[0].step)
         if len(chunks) > stop_after:
             raise KeyboardInterrupt
 
@@ -65,7 +65,7 @@ def test_a_compiled_run_goes_on_bit_for_bit(env, settings, seeds, storage):
     with pytest.raises(KeyboardInterrupt):
         train(env, settings, seeds, storage, stop_after=2)
     resumed, chunks = train(env, settings, seeds, storage)
-    assert chunks == [200 * len(seeds), 100 * len(seeds)]
+    assert chunks == [300]
     for run, unbroken in zip(resumed, train(env, settings, seeds)[0], strict=True):
         np.testing.assert_equal(run.weights, unbroken.weights)
         np.testing.assert_equal(run.history.metrics, unbroken.history.metrics)
@@ -92,7 +92,7 @@ def test_a_gymnasium_run_carries_everything_on_but_its_episode(storage):
     with pytest.raises(KeyboardInterrupt):
         train(Clock, settings, [0], storage, stop_after=2)
     (run,), chunks = train(Clock, settings, [0], storage)
-    assert chunks == [200, 100, 100]
+    assert chunks == [300, 400]
     trained = [episode for episode in run.history.episodes if episode.kind == "train"]
     assert [episode.step for episode in trained] == [*range(7, 200, 7), *range(207, 400, 7)]
     assert {episode.total for episode in trained} == {7}

@@ -32,6 +32,7 @@ class Origin(NamedTuple):
     source: str | None  # how to make the environment again; None if it was a Python object
     method: str
     seed: int
+    recipe: str  # the method's names, where `method` is a label
 
 
 class Uncertainty(NamedTuple):
@@ -64,7 +65,7 @@ class Policy:
         self._all_seeds = cache(lambda: [self._on_cpu(each) for each in all_seeds()])
 
     def __repr__(self) -> str:
-        env, _, method, seed = self.origin
+        env, _, method, seed, _ = self.origin
         mean, error, episodes = self.score
         score = f"{mean:.4g} ± {error:.2g} on {episodes} fresh episodes"
         return f"<Policy of {method} on {env}, seed {seed}: {score}>"

@@ -17,7 +17,7 @@ class Comparison(NamedTuple):
     layout: Callable[[pd.DataFrame, Criteria, Context], Report] = render_report
 
     def summary(self) -> pd.DataFrame:
-        return summarise(self.metrics, self.criteria).assign(partial=self.context.partial)
+        return self.context.annotate(summarise(self.metrics, self.criteria))
 
     def render(self) -> Report:
         return self.layout(self.metrics, self.criteria, self.context)

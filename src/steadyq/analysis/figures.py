@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from steadyq.analysis.aligning import is_training
-from steadyq.analysis.drawing import Picture, draw, line_style
+from steadyq.analysis.drawing import COLOURS, Panel, Picture, draw, in_groups, line_style
 from steadyq.analysis.scores import further_measures, split
 from steadyq.analysis.text import printable
 
@@ -35,10 +35,31 @@ REFERENCE: dict[str, Any] = {"color": "0.35", "linestyle": ":", "linewidth": 1.2
 
 
 def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[str, float]) -> list[Picture]:
-    def curves(name: str, column: str, caption: str) -> list[Picture]:
-        envs = split(table.dropna(subset=column), "env")
-        panels = {env: partial(plot_curves, rows=rows, y=column) for env, rows in envs.items()}
-        return [draw(name, caption, panels)] if panels else []
+    crowded = table["method"].nunique() > len(COLOURS)
+
+    def panels(title: str, rows: pd.DataFrame, column: str) -> dict[str, Panel]:
+        """Many methods are spread over several panels, where their colours start afresh."""
+        if not crowded:
+            return {title: partial(plot_curves, rows=rows, y=column)}
+        groups = in_groups(list(rows["method"].unique()))
+        return {
+            title + f" ({number} of {len(groups)})" * (len(groups) > 1): partial(
+                plot_curves,
+                rows=rows.assign(method=rows["method"].cat.set_categories(group)).dropna(subset="method"),
+                y=column,
+            )
+            for number, group in enumerate(groups, 1)
+        }
+
+    def curves(name: str, columns: Sequence[str], caption: str) -> list[Picture]:
+        found: dict[str, Panel] = {}
+        for column in columns:
+            for env, rows in split(table.dropna(subset=column), "env").items():
+                title = (
+                    env if column in LABELS else f"{column}: {env}" if table["env"].nunique() > 1 else column
+                )
+                found |= panels(title, rows, column)
+        return [draw(name, caption, found, own_legends=crowded)] if found else []
 
     diverged = DIVERGED if table["diverged"].any() else ""
     exception = ", or of training where it says so" if any(map(is_training, table["env"].unique())) else ""
@@ -46,23 +67,19 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
         env: partial(_plot_scores, scores=rows, ceiling=ceilings.get(env))
         for env, rows in split(scores, "env").items()
     }
-    further = {
-        f"{name}: {env}" if table["env"].nunique() > 1 else name: partial(plot_curves, rows=rows, y=name)
-        for name in further_measures(table)
-        for env, rows in split(table.dropna(subset=name), "env").items()
-    }
     caption = f"What the environment reports in info, and what the methods log. {BANDS}"
     return [
-        *curves("returns", "eval_return", f"The return of the greedy policy{exception}. {BANDS}"),
+        *curves("returns", ["eval_return"], f"The return of the greedy policy{exception}. {BANDS}"),
         draw(
             "scores",
             "Every seed's score. Bars are means, and crosses are seeds that diverged.",
             dots,
-            height=max(2.2, 1 + 0.3 * scores["method"].nunique()),
+            height=max(2.2, 1 + 0.3 * scores.groupby("env", observed=True)["method"].nunique().max()),
+            names=scores["method"].unique(),
         ),
-        *curves("bias", "bias", f"Above zero, the agent overestimates its values. {BANDS}{diverged}"),
-        *curves("loss", "loss", f"The TD loss. {LOG_BANDS}{diverged}"),
-        *([draw("further", caption, further)] if further else []),
+        *curves("bias", ["bias"], f"Above zero, the agent overestimates its values. {BANDS}{diverged}"),
+        *curves("loss", ["loss"], f"The TD loss. {LOG_BANDS}{diverged}"),
+        *curves("further", further_measures(table), caption),
     ]
 
 
@@ -72,7 +89,9 @@ def plot_curves(axes: Axes, rows: pd.DataFrame, y: str, x: str = "step") -> None
     for method, own in split(rows.dropna(subset=y), "method").items():
         values = own[y].transform(np.log) if logarithmic else own[y]
         curve = values.groupby(own[x]).agg(["mean", "std"]).fillna(0)
-        curve = curve.iloc[:: -math.ceil(len(curve) / MAX_POINTS)]  # from the end, which must show
+        curve = curve.iloc[
+            :: -math.ceil(len(curve) / MAX_POINTS)
+        ].sort_index()  # from the end, which must show
         band = curve["mean"].to_numpy() + np.outer([-1, 0, 1], curve["std"])
         low, middle, high = np.exp(band) if logarithmic else band
         style = _style(own)

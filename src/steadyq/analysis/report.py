@@ -9,12 +9,17 @@ import jinja2
 import pandas as pd
 
 from steadyq.analysis import text
+from steadyq.analysis.aggregates import aggregate
 from steadyq.analysis.drawing import Picture
 from steadyq.analysis.figures import report_figures
+from steadyq.analysis.latex import to_latex
 from steadyq.analysis.questions import QUESTIONS
 from steadyq.analysis.scores import further_measures, seed_scores, split, tidy
+from steadyq.analysis.sensitivity import sensitivity_figures
 from steadyq.analysis.summary import summarise_scores
-from steadyq.settings import Criteria
+from steadyq.settings import Criteria, SweepPoint
+
+SIDE_BY_SIDE = 5  # methods in one table, beside the baseline
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,14 @@ class Context:
     notes: Sequence[str] = ()
     partial: bool = False
     """Whether some runs have yet to finish."""
+    score_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """The returns that count as 0 and 1, where the study gives them."""
+    sweeps: Mapping[tuple[str, str], SweepPoint] = field(default_factory=dict)
+
+    def annotate(self, summary: pd.DataFrame) -> pd.DataFrame:
+        points = (self.sweeps.get(key) for key in zip(summary["env"], summary["method"], strict=True))
+        swept = pd.DataFrame([point.values if point else {} for point in points], index=summary.index)
+        return summary.assign(partial=self.partial).join(swept.add_prefix("swept_"))
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Report:
 
 
 def render_report(metrics: pd.DataFrame, criteria: Criteria, context: Context) -> Report:
-    """Build report.html, summary.csv and figures/."""
+    """Build report.html, the summary as CSV and LaTeX, and figures/."""
     table = tidy(metrics)
     return assemble("report.html", table, seed_scores(table, criteria.score_window), criteria, context)
 
@@ -56,8 +69,10 @@ def assemble(
     **tables: pd.DataFrame,
 ) -> Report:
     """The usual report, with any pictures and tables that the template adds to it."""
-    summary = summarise_scores(table, scores, criteria).assign(partial=context.partial)
+    summary = context.annotate(summarise_scores(table, scores, criteria))
     pictures = report_figures(table, scores, context.ceilings)
+    swept = sensitivity_figures(scores, context.sweeps, criteria.alpha)
+    across = aggregate(table, scores, context.score_ranges, context.ceilings, criteria.alpha)
     seeds = split(scores, "env")
     page = (
         _templates()
@@ -65,31 +80,36 @@ def assemble(
         .render(
             envs=[_section(env, rows, seeds[env], context) for env, rows in split(summary, "env").items()],
             pictures=pictures,
+            swept=swept,
+            across=across,
             featured=featured,
             tables=tables,
             criteria=criteria,
             context=context,
         )
     )
-    files = {"report.html": page.encode()}
+    files = {"report.html": page.encode(), "summary.tex": to_latex(summary).encode()}
+    files |= {"aggregate.csv": text.to_csv(across.table)} if across else {}
     files |= {f"{name}.csv": text.to_csv(rows) for name, rows in {"summary": summary, **tables}.items()}
-    for picture in *featured, *pictures:
+    for picture in *featured, *pictures, *swept, *(across.pictures if across else ()):
         files |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
     return Report(summary, files, tables)
 
 
 def _section(env: str, summary: pd.DataFrame, scores: pd.DataFrame, context: Context) -> dict[str, Any]:
     """Everything that the page shows of one environment."""
-    given = [context.settings.get((env, method), {}) for method in summary["method"]]
-    names = dict.fromkeys(name for settings in given for name in settings)
-    settings = {name: [str(own.get(name, text.ABSENT)) for own in given] for name in names}
+    given = {method: context.settings.get((env, method), {}) for method in summary["method"]}
+    names = dict.fromkeys(name for settings in given.values() for name in settings)
+    settings = {
+        name: {method: str(own.get(name, text.ABSENT)) for method, own in given.items()} for name in names
+    }
     section: dict[str, Any] = {
         "name": env,
         "rows": summary.to_dict("records"),
         "further": further_measures(summary.dropna(axis="columns", how="all")),
         "settings": settings,
         "differences": {
-            name: values for name, values in settings.items() if len({*values} - {text.ABSENT}) > 1
+            name: values for name, values in settings.items() if len({*values.values()} - {text.ABSENT}) > 1
         },
         "at_ceiling": {},
     }
@@ -108,7 +128,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(QUESTIONS=QUESTIONS, NOT_MEASURED=text.NOT_MEASURED, ABSENT=text.ABSENT)
+    templates.globals.update(
+        QUESTIONS=QUESTIONS, SIDE_BY_SIDE=SIDE_BY_SIDE, NOT_MEASURED=text.NOT_MEASURED, ABSENT=text.ABSENT
+    )
     templates.filters.update(
         number=text.number,
         estimate=text.estimate,

@@ -1,7 +1,7 @@
 """Estimates and tests on arrays that hold one number per seed."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -49,11 +49,31 @@ def probability_of_improvement(x: np.ndarray, y: np.ndarray) -> float:
     return float(np.mean(y.searchsorted(x, "left") + y.searchsorted(x, "right")) / (2 * len(y)))
 
 
+def pooled_iqm(strata: Sequence[np.ndarray]) -> np.ndarray:
+    """The IQM of all the samples together, where each sample weighs the same whatever its size."""
+    pooled = np.concatenate(strata, axis=-1)
+    size, order = pooled.shape[-1], pooled.argsort()
+    weights = np.concatenate([np.full(x.shape[-1], 1 / x.shape[-1] / len(strata)) for x in strata])[order]
+    cut = size // 4 / size
+    kept = np.diff(weights.cumsum(-1).clip(cut, 1 - cut), prepend=cut)
+    return (kept * np.take_along_axis(pooled, order, -1)).sum(-1) / (1 - 2 * cut)
+
+
 def bootstrap_interval(x: np.ndarray, statistic: Statistic, alpha: float) -> tuple[float, float]:
-    if len(x) < 2:
+    return stratified_interval([x], lambda strata: statistic(strata[0]), alpha)
+
+
+def stratified_interval(
+    strata: Sequence[np.ndarray], statistic: Callable[[Sequence[np.ndarray]], np.ndarray], alpha: float
+) -> tuple[float, float]:
+    """A percentile bootstrap that resamples each sample on its own."""
+    if min(map(len, strata)) < 2:
         return math.nan, math.nan
     rng = np.random.default_rng(0)
-    replicates = [statistic(rng.choice(np.sort(x), (rows, len(x)))) for rows in _batch_sizes(len(x))]
+    replicates = [
+        statistic([rng.choice(np.sort(x), (rows, len(x))) for x in strata])
+        for rows in _batch_sizes(sum(map(len, strata)))
+    ]
     low, high = np.quantile(np.concatenate(replicates), [alpha / 2, 1 - alpha / 2])
     return float(low), float(high)
 

@@ -28,7 +28,7 @@ def closing_table(summary: pd.DataFrame) -> RenderableType:
 def _environment(rows: list[dict[Any, Any]]) -> Iterator[RenderableType]:
     baseline, *rivals = rows
     yield _text(baseline["env"], "bold")
-    statistics = _table("Method", "Seeds", "Mean return", *STATISTICS.values())
+    statistics = plain_table("Method", "Seeds", "Mean return", *STATISTICS.values())
     for row in rows:
         seeds = f"{row['seeds']}\n{row['diverged']} diverged" if row["diverged"] else str(row["seeds"])
         numbers = (number(row[name]) for name in STATISTICS)
@@ -40,7 +40,7 @@ def _environment(rows: list[dict[Any, Any]]) -> Iterator[RenderableType]:
     if not rivals:
         return
 
-    verdicts = _table(f"Against {baseline['method']}", *QUESTIONS.values())
+    verdicts = plain_table(f"Against {baseline['method']}", *QUESTIONS.values())
     for column in verdicts.columns[1:]:
         column.width = len("overestimation?")
     notes: list[str] = []
@@ -59,7 +59,7 @@ def _environment(rows: list[dict[Any, Any]]) -> Iterator[RenderableType]:
     yield Text(margins_in_words(baseline) + "\n", "dim")
 
 
-def _table(*headers: str) -> Table:
+def plain_table(*headers: str) -> Table:
     columns = (Column(_text(header), overflow="fold") for header in headers)
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
 

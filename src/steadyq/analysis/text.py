@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from steadyq.spreadsheets import as_text
+
 ABSENT = "–"
 NOT_MEASURED = "not measured"
 
@@ -42,7 +44,5 @@ def printable(name: str) -> str:
 
 
 def to_csv(table: pd.DataFrame) -> bytes:
-    """An apostrophe goes before any name that a spreadsheet would run as a formula."""
-    names = [column for column in ("env", "method", "baseline") if column in table]
-    safe = {column: table[column].str.replace(r"^(\s*[-=+@])", r"'\1", regex=True) for column in names}
-    return table.assign(**safe).to_csv(index=False, lineterminator="\n").encode()
+    safe = table.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    return safe.to_csv(index=False, lineterminator="\n").encode()

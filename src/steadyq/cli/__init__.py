@@ -14,8 +14,10 @@ from steadyq.cli.parsing import Parser, form
 from steadyq.envs.catalogue import MINATAR, OWN, TWINS
 from steadyq.errors import InputError, RunError
 from steadyq.methods import BASES, DEFAULT_FOR_PIXELS, DEFAULT_METHOD, MODIFIERS
-from steadyq.settings import Criteria, Resources, Settings
+from steadyq.settings import Criteria, Execution, Search, Settings
 
+ENV = "a Gymnasium id such as CartPole-v1, or module:Id"
+METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD}; on images {DEFAULT_FOR_PIXELS})"
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
 OUT = "a new or empty folder for the results (default: a dated one under runs/)"
 
@@ -41,13 +43,8 @@ def _parser() -> Parser:
     parser.add_argument("--version", action="version", version=version("steadyq"))
 
     train = parser.command("train", _train, "train methods on many seeds, and compare them with the first")
-    train.add_argument("env", metavar="ENV", help="a Gymnasium id such as CartPole-v1, or module:Id")
-    train.add_argument(
-        "methods",
-        metavar="METHOD",
-        nargs="*",
-        help=f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD}; on images {DEFAULT_FOR_PIXELS})",
-    )
+    train.add_argument("env", metavar="ENV", help=ENV)
+    train.add_argument("methods", metavar="METHOD", nargs="*", help=METHOD)
     train.add_argument("--seeds", help=f"{SEEDS} (default: 10)")
     train.add_argument("--seed", type=int, help="a single seed")
     train.add_argument("--out", metavar="DIR", help=OUT)
@@ -55,18 +52,41 @@ def _parser() -> Parser:
     train.add_options("settings (the defaults are those of dqn, and differ on images)", Settings)
     train.add_options("report", Criteria)
 
+    run = parser.command("run", _run, "run a study file: several environments, methods and sweeps")
+    run.add_argument("study", metavar="STUDY.toml")
+    run.add_argument("--seeds", help=f"{SEEDS}, in place of the study's")
+    run.add_argument("--out", metavar="DIR", help=OUT)
+    run.add_options("settings, in place of the study's", Settings)
+    run.add_options("report", Criteria)
+
+    tune = parser.command("tune", _tune, "search for a method's settings, and confirm them on fresh seeds")
+    tune.add_argument("env", metavar="ENV", help=ENV)
+    tune.add_argument("method", metavar="METHOD", nargs="?", help=METHOD)
+    tune.add_argument(
+        "--space",
+        help="what to search, such as learning_rate=1e-4..1e-2 n_step=1,3,5",
+        **form(dict[str, Any]),
+    )
+    tune.add_argument("--seeds", help=f"{SEEDS}, for every trial (default: 8)")
+    tune.add_argument("--out", metavar="DIR", help=f"{OUT}, or that of this tuning to go on with it")
+    tune.add_options("search", Search)
+    tune.add_options("fixed settings", Settings)
+    tune.add_options("report", Criteria)
+
     resume = parser.command("resume", _call("resume"), "finish a study that was stopped, or extend one")
     resume.add_argument("path", metavar="DIR", help="a run folder")
     resume.add_argument("--seeds", metavar="TOTAL", type=int, help="a higher number of seeds for each method")
     resume.add_argument("--add", metavar="METHOD", nargs="+", action="extend", help="further methods")
     resume.add_argument("--env", metavar="ENV", help="module:function, if Python gave the function itself")
-    for command in train, resume:
-        command.add_options("resources", Resources)
 
     paper = parser.command("paper", _paper, "reproduce the Dropout-DQN paper's figures and table")
     paper.add_argument("--seeds", help=f"{SEEDS} (default: 10 on CartPole, 50 on the grids)")
     paper.add_argument("--steps", help="steps per seed (default: 50000 on CartPole, 5000 on the grids)")
     paper.add_argument("--out", metavar="DIR", help=OUT)
+    for command in run, paper:
+        command.add_argument("--dry-run", action="store_true", help="only print the runs and their memory")
+    for command in train, run, tune, resume, paper:
+        command.add_options("running", Execution)
 
     report = parser.command("report", _report, "rebuild a report, or compare results from anywhere")
     report.add_argument(
@@ -91,6 +111,7 @@ def _parser() -> Parser:
         command.add_argument("trained", metavar="DIR", help="a run folder")
         command.add_argument("method", metavar="METHOD", nargs="?", help="(default: that of the best run)")
         command.add_argument("--seed", type=int, help="(default: the best)")
+        command.add_argument("--trained-on", metavar="ENV", help="which of a study's several environments")
     evaluate.add_argument("--episodes", type=int, help="(default: 100)")
     evaluate.add_argument("--baseline", metavar="MODULE:FUNCTION", help="a rule to play the same episodes")
     evaluate.add_argument("--env", metavar="ENV", help="another environment with the same spaces")
@@ -123,6 +144,18 @@ def _call(name: str) -> Callable[..., object]:
 
 def _train(env: str, **options: Any) -> None:
     steadyq.train(env, **{"out": _dated_folder(env), **options})
+
+
+def _run(study: str, **options: Any) -> None:
+    steadyq.run(study, **{"out": _dated_folder(Path(study).stem), **options})
+
+
+def _tune(env: str, **options: Any) -> None:
+    if "space" in options:  # 1,3 is read as a tuple, which in Python would be a range
+        options["space"] = {
+            name: list(x) if isinstance(x, tuple) else x for name, x in options["space"].items()
+        }
+    steadyq.tune(env, **{"out": _dated_folder(f"tune-{env}"), **options})
 
 
 def _report(sources: list[str], **options: Any) -> None:

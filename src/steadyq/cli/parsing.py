@@ -32,6 +32,8 @@ class Parser(argparse.ArgumentParser):
         """A flag for each field. Values stay text: the model converts and checks them."""
         group = self.add_argument_group(title)
         for name, field in model.model_fields.items():
+            if field.description is None:
+                continue
             default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
             default = {True: "on", False: "off"}[default] if isinstance(default, bool) else default
             shown = "" if default in (None, "", {}) else f" (default: {default})"

@@ -10,9 +10,8 @@ import pandas as pd
 from steadyq.analysis import Comparison, Context
 from steadyq.analysis.aligning import TRAINING, aligned
 from steadyq.errors import InputError
-from steadyq.settings import Criteria
+from steadyq.settings import MAX_ENVS, MAX_METHODS, Criteria
 
-MAX_METHODS, MAX_ENVS = 200, 100
 UNNAMED = "Unnamed environment"
 
 

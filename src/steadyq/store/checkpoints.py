@@ -23,7 +23,7 @@ class Checkpoints:
 
     def save(self, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
         arrays = {name: np.require(x, requirements="C") for name, x in state.items()} | history.to_arrays()
-        with self.folder.replacing(self._name(seed)) as draft:
+        with self.folder.replacing(self.name(seed)) as draft:
             try:
                 safetensors.numpy.save_file(arrays, draft)
             except SafetensorError as error:
@@ -31,7 +31,7 @@ class Checkpoints:
 
     def history(self, seed: int) -> History:
         """As far as the run has come, which may be nowhere."""
-        if self._name(seed) not in self.folder:
+        if self.name(seed) not in self.folder:
             return History()
         with self.opened(seed) as stored:
             return History.from_arrays(stored.get_tensor)
@@ -39,15 +39,15 @@ class Checkpoints:
     @contextmanager
     def opened(self, seed: int) -> Iterator[Any]:
         with (
-            intact(self.folder, self._name(seed)),
-            safe_open(self.folder.path / self._name(seed), "numpy") as stored,
+            intact(self.folder, self.name(seed)),
+            safe_open(self.folder.path / self.name(seed), "numpy") as stored,
         ):
             yield stored
 
     def drop(self, seed: int) -> None:
-        (self.folder.path / self._name(seed)).unlink(missing_ok=True)
+        (self.folder.path / self.name(seed)).unlink(missing_ok=True)
 
-    def _name(self, seed: int) -> str:
+    def name(self, seed: int) -> str:
         return f"{self.directory}/seed-{seed}.safetensors"
 
 

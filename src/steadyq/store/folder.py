@@ -1,6 +1,7 @@
 """A folder as a mapping from file names to bytes, with writes that are whole or absent."""
 
 import os
+import re
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,3 +91,8 @@ def new_file(path: str | os.PathLike[str]) -> Path:
         raise InputError(f"{target} already exists; choose another name")
     target.parent.mkdir(parents=True, exist_ok=True)
     return target
+
+
+def file_name(text: str) -> str:
+    """A user's text with nothing left that could lead to another folder."""
+    return re.sub(r"[^A-Za-z0-9+]+", "-", text)[:60]

@@ -5,9 +5,8 @@ from those files, so a study can stop between any two writes and be in order.
 """
 
 import json
-import re
 import shutil
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +17,7 @@ from pydantic import ValidationError
 from steadyq.errors import InputError
 from steadyq.nn.weights import Weights
 from steadyq.store.checkpoints import Checkpoints, intact
-from steadyq.store.folder import Folder
+from steadyq.store.folder import Folder, file_name
 from steadyq.store.manifest import FORMAT_VERSION, Arm, Manifest
 from steadyq.store.tables import RunHistory, read_table, tabulate
 from steadyq.training.history import History
@@ -81,11 +80,16 @@ class Records:
         self.files[FIRST_WEIGHTS] = safetensors.numpy.save(dict(weights))
 
     def checkpoints(self, arm: Arm) -> Checkpoints | None:
-        return None if self.folder is None else Checkpoints(self.folder, f"checkpoints/{self._label(arm)}")
+        directory = f"checkpoints/{self.label(arm.env, arm.method)}"
+        return None if self.folder is None else Checkpoints(self.folder, directory)
+
+    def label(self, env: str, method: str) -> str:
+        """An arm's name among the files."""
+        return f"{self._numbers[env, method]}-{file_name(method)}"
 
     def complete(self) -> "Records":
         """Once every run has finished."""
-        self.files.update(tabulate(self._histories()))
+        self.files.update(tabulate(self.histories(self.manifest.arms)))
         records = Records.write(self.files, self.manifest.model_copy(update={"partial": False}))
         if self.folder is not None:
             shutil.rmtree(self.folder.path / "checkpoints", ignore_errors=True)
@@ -105,7 +109,7 @@ class Records:
     @cached_property
     def _tables_so_far(self) -> dict[str, bytes]:
         """The finished runs. Where an environment has none yet, its runs as far as their checkpoints."""
-        histories = list(self._histories())
+        histories = list(self.histories(self.manifest.arms))
         covered = {arm.env for arm, _, _ in histories}
         for arm in self.manifest.arms:
             if arm.env not in covered and (checkpoints := self.checkpoints(arm)):
@@ -115,8 +119,9 @@ class Records:
             raise InputError(f"{self.files}: no run has been evaluated yet; `steadyq resume` trains them")
         return tabulate(histories)
 
-    def _histories(self) -> Iterator[RunHistory]:
-        for arm in self.manifest.arms:
+    def histories(self, arms: Iterable[Arm]) -> Iterator[RunHistory]:
+        """Of the runs that have finished."""
+        for arm in arms:
             for seed in sorted(arm.seeds):
                 if (name := self._run_name(arm, seed)) in self.files:
                     with intact(self.files, name):
@@ -128,10 +133,7 @@ class Records:
             return safetensors.numpy.load(_read(self.files, name))
 
     def _run_name(self, arm: Arm, seed: int) -> str:
-        return f"policies/{self._label(arm)}/seed-{seed}.safetensors"
-
-    def _label(self, arm: Arm) -> str:
-        return f"{self._numbers[arm.env, arm.method]}-{re.sub(r'[^A-Za-z0-9+]+', '-', arm.method)[:60]}"
+        return f"policies/{self.label(arm.env, arm.method)}/seed-{seed}.safetensors"
 
 
 def _read(files: Files, name: str) -> bytes:

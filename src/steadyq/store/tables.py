@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
+from steadyq.spreadsheets import as_given, as_text
 from steadyq.store.manifest import Arm
 from steadyq.training.history import History
 
@@ -20,7 +21,7 @@ COLUMNS: dict[str, dict[str, type]] = {  # that every such table has
 def tabulate(histories: Iterable[RunHistory]) -> dict[str, bytes]:
     metrics, episodes = [], []
     for arm, seed, history in histories:
-        run = {"env": arm.env, "method": arm.method, "seed": seed}
+        run = {"env": as_text(arm.env), "method": as_text(arm.method), "seed": seed}
         metrics += [run | row for row in history.metrics]
         episodes += [(*run.values(), *episode) for episode in history.episodes]
     tables = {METRICS: pd.DataFrame(metrics), EPISODES: pd.DataFrame(episodes, columns=[*COLUMNS[EPISODES]])}
@@ -41,6 +42,8 @@ def read_table(name: str, content: bytes, whole: Sequence[Arm]) -> pd.DataFrame:
     if not content.endswith(b"\n"):
         raise ValueError("it is cut off")
     table = table.dropna(how="all", ignore_index=True).astype(COLUMNS[name])
+    for column in "env", "method":
+        table[column] = table[column].map({name: as_given(name) for name in table[column].unique()})
     ends = table.groupby([*RUN]).step.max().to_dict()
     for arm in whole:
         for seed in arm.seeds:

@@ -33,6 +33,7 @@ def evaluate(
     method: str | None = None,
     *,
     seed: int | None = None,
+    trained_on: str | None = None,
     env: Source | None = None,
     env_kwargs: dict[str, Any] | None = None,
     episodes: int = 100,
@@ -42,17 +43,18 @@ def evaluate(
 ) -> pd.DataFrame:
     """Play episodes with reset seeds 0, 1, 2 and so on, and return a row for each episode and player.
 
-    `trained` is a run folder, its results or a policy. `env_kwargs` change those that the study
+    `trained` is a run folder, its results or a policy, and `trained_on` picks one of a study's
+    several environments. `env_kwargs` change those that the study
     evaluated with; another `env` starts from none. `baseline` takes an observation, and the mask too
     if its second parameter is required or named so, and returns an action.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes={episodes}: must be from 1 to {MAX_EPISODES:,}")
-    policy = policy_of(trained, method, seed)
+    policy = policy_of(trained, method, seed, trained_on)
     source, settings = env or policy.origin.source, policy.settings
     if source is None:
         raise InputError("this policy's environment was a Python object; give it again as env")
-    same = name_of(source) == policy.origin.env or env is None
+    same = env is None or name_of(env) in (policy.origin.env, policy.origin.source)
     kwargs = (settings.env_kwargs | settings.eval_env_kwargs if same else {}) | (env_kwargs or {})
     rule = find(baseline) if isinstance(baseline, str) else baseline
     if rule is not None and not callable(rule):
@@ -129,7 +131,7 @@ def _record(policy: Policy, source: Source, kwargs: dict[str, Any], path: Path) 
 
 
 def _in_words(policy: Policy, table: pd.DataFrame) -> str:
-    _, _, method, seed = policy.origin
+    _, _, method, seed, _ = policy.origin
     lines = [f"{method}, seed {seed}: means of {table.episode.nunique()} episodes, with 95% intervals"]
     for measure in table.columns.drop(["player", "episode", "length"]):
         players = table.pivot(index="episode", columns="player", values=measure)[table.player.unique()]

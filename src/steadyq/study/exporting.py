@@ -19,6 +19,7 @@ def export(
     method: str | None = None,
     *,
     seed: int | None = None,
+    trained_on: str | None = None,
     out: str | os.PathLike[str] = "policy.onnx",
     quiet: bool = False,
 ) -> Path:
@@ -26,7 +27,7 @@ def export(
     with needs_extra("onnx"):
         from steadyq.store.onnx import to_onnx
 
-    policy = policy_of(trained, method, seed)
+    policy = policy_of(trained, method, seed, trained_on)
     interface, path = policy.interface, new_file(out)
     example = interface.blank()
     inputs = {part.name: array for part, array in zip(interface.parts, example.parts, strict=True)}

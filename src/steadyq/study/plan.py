@@ -51,7 +51,7 @@ class Start(NamedTuple):
         weights = {
             name: np.asarray(x) for name, x in weights_of(policy.network).items() if ".dropout." not in name
         }
-        return cls(repr(policy), policy.origin.method, policy.settings, policy.interface, weights)
+        return cls(repr(policy), policy.origin.recipe, policy.settings, policy.interface, weights)
 
     @property
     def inherited(self) -> dict[str, Any]:
@@ -73,12 +73,13 @@ class Planner:
         self.env, self.label, self.explicit, self.start = env, label or name_of(env), explicit, start
         self._tasks: dict[str, Task] = {}
 
-    def resolve(self, method: str, pieces: Mapping[str, Any] = {}) -> Settings:
-        """`pieces` stand in for explicit ones that were stored by name."""
-        explicit = {name: pieces.get(name, value) for name, value in self.explicit.items()}
+    def resolve(self, method: str, own: Mapping[str, Any] = {}, pieces: Mapping[str, Any] = {}) -> Settings:
+        """`own` are settings for this method alone. `pieces` stand in for those that were stored by name."""
+        explicit = {name: pieces.get(name, value) for name, value in {**self.explicit, **own}.items()}
         return resolve(method, explicit, self.start and self.start.inherited, self._task_defaults)
 
-    def arm(self, method: str, settings: Settings, seeds: tuple[int, ...]) -> Planned:
+    def arm(self, method: str, settings: Settings, seeds: tuple[int, ...], **details: Any) -> Planned:
+        """`details` are further fields of the arm."""
         task = self._task(settings)
         if settings.is_tabular and not task.interface.states:
             raise InputError(
@@ -102,6 +103,7 @@ class Planner:
             interface=task.interface,
             ceiling=task.ceiling,
             init_from=self.start and self.start.description,
+            **details,
         )
         return Planned(arm, Job(task, settings, self.start.weights if self.start else {}))
 
@@ -137,10 +139,9 @@ def plan(
     methods: str | Sequence[str],
     seeds: Seeds,
     explicit: Mapping[str, Any],
-    label: str | None = None,
     start: Start | None = None,
 ) -> list[Planned]:
-    planner = Planner(env, label, explicit, start)
+    planner = Planner(env, None, explicit, start)
     names = method_names(methods) or [planner.default_method()]
     resolved = {method: planner.resolve(method) for method in names}
     refuse_unused(explicit, resolved.values())

@@ -67,7 +67,7 @@ class Results:
 
         method, seed = candidates[0]
         arm = next(arm for arm in arms if arm.method == method)
-        origin = Origin(arm.env, arm.source, arm.method, int(seed))
+        origin = Origin(arm.env, arm.source, arm.method, int(seed), arm.names)
 
         def all_seeds() -> list[Weights]:
             return [self.records.weights(arm, number) for name, number in ranking if name == method]
@@ -82,6 +82,8 @@ class Results:
         context = analysis.Context(
             settings={(arm.env, arm.method): arm.settings.model_dump() for arm in manifest.arms},
             ceilings={arm.env: arm.ceiling for arm in manifest.arms if arm.ceiling is not None},
+            score_ranges={arm.env: arm.score_range for arm in manifest.arms if arm.score_range},
+            sweeps={(arm.env, arm.method): arm.sweep for arm in manifest.arms if arm.sweep},
             versions=manifest.versions | {"device": manifest.device},
             notes=[*self.progress_notes(), *notes, *self._evaluation_notes()],
             partial=manifest.partial,
@@ -127,12 +129,15 @@ class Results:
         envs = list(dict.fromkeys(arm.env for arm in self.records.manifest.arms))
         if env is None and len(envs) > 1:
             raise InputError(
-                f"the study has several environments; pick one with load(DIR).policy(env=...): {envs}"
+                f"the study has several environments; pick one with --trained-on or policy(env=...): {envs}"
             )
         if env not in (None, *envs):
             raise unknown("environment", str(env), envs)
         arms = [arm for arm in self.records.manifest.arms if env in (None, arm.env)]
-        if chosen := [arm for arm in arms if method is None or parts(method) == parts(arm.method)]:
+        if method is None:
+            return arms
+        labelled = [arm for arm in arms if method in (arm.method, arm.sweep and arm.sweep.method)]
+        if chosen := labelled or [arm for arm in arms if parts(method) == parts(arm.names)]:
             return chosen
         raise unknown("method", str(method), (arm.method for arm in arms))
 
@@ -140,10 +145,12 @@ class Results:
 Trained = str | os.PathLike[str] | Results | Policy
 
 
-def policy_of(trained: Trained, method: str | None = None, seed: int | None = None) -> Policy:
+def policy_of(
+    trained: Trained, method: str | None = None, seed: int | None = None, env: str | None = None
+) -> Policy:
     if isinstance(trained, Policy):
         return trained
-    return (trained if isinstance(trained, Results) else load(trained)).policy(method, seed)
+    return (trained if isinstance(trained, Results) else load(trained)).policy(method, seed, env=env)
 
 
 def load(path: str | os.PathLike[str]) -> Results:

@@ -1,145 +1,119 @@
-"""Run a study: plan it, train every run, store the results and report on them."""
+"""Train the runs that a study lacks, store them, and report."""
 
 import os
 import shlex
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
-from itertools import groupby, takewhile
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import takewhile
 
-import numpy as np
 from rich.console import Console
 
-from steadyq.envs.sources import Source
-from steadyq.errors import InputError, RunError
-from steadyq.settings import Criteria, Resources, Settings, sort_options
-from steadyq.store.folder import Folder
-from steadyq.store.manifest import Manifest
-from steadyq.store.records import FIRST_WEIGHTS, MANIFEST, Records
-from steadyq.study.placement import place
-from steadyq.study.plan import Planned, Start, plan
-from steadyq.study.progress import show_progress
+from steadyq.errors import InputError, RunError, needs_extra
+from steadyq.settings import Execution
+from steadyq.store.manifest import Arm
+from steadyq.store.records import Records
+from steadyq.study.places import place
+from steadyq.study.places.work import Queue, Work
+from steadyq.study.plan import Planned
 from steadyq.study.reporting import publish
-from steadyq.study.results import Results, Trained, policy_of
-from steadyq.study.seeds import Seeds
-from steadyq.study.work import Place, Queue, Work
+from steadyq.study.results import Results
+from steadyq.study.watching import Callback, Watcher
 
-Out = str | os.PathLike[str] | None
 HOPELESS = 3  # after so many failures and no success, no further run is started
 
 
-def train(
-    env: Source,
-    methods: str | Sequence[str] = (),
-    *,
-    seeds: Seeds | None = None,
-    seed: int | None = None,
-    out: Out = None,
-    init_from: Trained | None = None,
-    quiet: bool = False,
-    **settings: Any,
-) -> Results:
-    """Train each method on each seed, and compare the methods with the first.
+class Runner:
+    """Holds the workers until it is closed. `home` is the folder to resume from, if there is one."""
 
-    `seeds` is a count (10 unless given) or a list, and `seed` names a single one. `out` is a new
-    folder for the results and checkpoints; without it they stay in memory. `init_from` is a run
-    folder, its results or a policy, to train further. Other keywords are settings.
-    """
-    if seed is not None and seeds is not None:
-        raise InputError("give seed or seeds, not both")
-    explicit, criteria, resources = sort_options(settings, Settings, Criteria, Resources)
-    chosen = [seed] if seed is not None else 10 if seeds is None else seeds
-    start = None if init_from is None else Start.of(policy_of(init_from))
-    planned = plan(env, methods, chosen, explicit, start=start)
-    return run_study(planned, Criteria.parse(criteria), Resources.parse(resources), out, quiet)
+    def __init__(self, execution: Execution, home: str | os.PathLike[str] | None, quiet: bool):
+        if execution.tensorboard:
+            if home is None:
+                raise InputError("tensorboard writes into the run folder; name one with out")
+            with needs_extra("tensorboard"):
+                import steadyq.store.curves  # noqa: F401
+        self.execution, self.home, self.quiet = execution, home, quiet
+        self.place = place(execution)
 
+    def admit(self, arms: Sequence[Arm]) -> str:
+        """Refuses a run that cannot fit, and names the devices."""
+        for arm in arms:
+            self.place.at_once(arm)
+        return " and ".join(dict.fromkeys(map(self.place.device, arms)))
 
-def run_study(
-    planned: Sequence[Planned],
-    criteria: Criteria,
-    resources: Resources,
-    out: Out,
-    quiet: bool,
-    layout: Literal["report", "paper"] = "report",
-) -> Results:
-    arms = [arm for arm, _ in planned]
-    where = place(arms, resources)
-    manifest = Manifest(device=where.device, layout=layout, partial=True, criteria=criteria, arms=arms)
-    folder = None if out is None else _new_folder(out)
-    with nullcontext() if folder is None else folder.locked():
-        records = Records({} if folder is None else folder, manifest)
-        if first_weights := planned[0].job.first_weights:
-            records.first_weights = first_weights
-        return finish(Records.write(records.files, manifest), planned, where, quiet)
+    def train(self, records: Records, planned: Sequence[Planned]) -> None:
+        with self._keeping(records):
+            if work := list(self._missing_work(records, planned)):
+                self._train(records, work)
 
+    def finish(self, records: Records, planned: Sequence[Planned], quiet: bool = False) -> Results:
+        """Train, let the workers go, and make the tables and the report."""
+        self.train(records, planned)
+        self.close()
+        with self._keeping(records):
+            results = Results(records.complete())
+            publish(results.comparison(), records.folder, quiet or self.quiet)
+        return results
 
-def finish(records: Records, planned: Sequence[Planned], where: Place, quiet: bool) -> Results:
-    """Train whatever runs the records lack, then make the tables and the report."""
-    try:
-        _train_missing(records, planned, where, quiet)
-        results = Results(records.complete())
-        publish(results.comparison(), records.folder, quiet)
-    except BrokenPipeError:  # only the closing table is lost
-        raise
-    except OSError as error:
-        raise _with_way_on(RunError(f"cannot write to {records.files}: {error}"), records) from error
-    except (RunError, KeyboardInterrupt) as error:
-        _with_way_on(error, records)
-        raise
-    return results
+    def close(self) -> None:
+        self.place.close()
 
+    def _missing_work(self, records: Records, planned: Sequence[Planned]) -> Queue:
+        missing = [[seed for seed in arm.seeds if not records.has_finished(arm, seed)] for arm, _ in planned]
+        runs = sum(map(len, missing))
+        for (arm, job), seeds in zip(planned, missing, strict=True):
+            if seeds:
+                yield from Work(arm, job, seeds, records.checkpoints(arm)).in_waves(
+                    self.place.group_size(arm, runs)
+                )
 
-def _new_folder(out: str | os.PathLike[str]) -> Folder:
-    """A study that stopped before it had anything to keep leaves its folder free."""
-    try:
-        Records.open(Folder(out))
-    except InputError:
-        return Folder.create(out)
-    if any(name not in (MANIFEST, FIRST_WEIGHTS) for name in Folder(out)):
-        raise InputError(f"{out} already holds a study; choose a new folder, or go on with `steadyq resume`")
-    return Folder(out)
-
-
-def _train_missing(records: Records, planned: Sequence[Planned], where: Place, quiet: bool) -> None:
-    work = list(_missing_work(records, planned, where))
-    total_steps = sum(arm.settings.steps * len(piece.seeds) for arm, piece in work)
-    failures, any_finished = list[RunError](), False
-    queue = takewhile(lambda _: any_finished or len(failures) < HOPELESS, work)
-    with show_progress(total_steps, quiet) as progress, closing(where.execute(queue, progress)) as outcomes:
-        for arm, outcome in outcomes:
-            if isinstance(outcome, RunError):
-                outcome.args = (f"{arm.env}, {arm.method}: {outcome}",)
-                failures.append(outcome)
-                if len(failures) == 1 and len(work) > 1:
-                    Console(stderr=True, quiet=quiet).out(
-                        f"Going on without one run. {outcome}", highlight=False
-                    )
-            else:
+    def _train(self, records: Records, work: Sequence[Work]) -> None:
+        failures, any_finished = list[RunError](), False
+        queue = takewhile(lambda _: any_finished or len(failures) < HOPELESS, work)
+        with (
+            Watcher(work, list(self._callbacks(records)), self.quiet) as watcher,
+            closing(self.place.execute(queue, watcher.hear)) as outcomes,
+        ):
+            for (arm, *_), outcome in outcomes:
+                if isinstance(outcome, RunError):
+                    outcome.args = (f"{arm.env}, {arm.method}: {outcome}",)
+                    failures.append(outcome)
+                    if len(failures) == 1 and len(work) > 1:
+                        Console(stderr=True, quiet=self.quiet).out(
+                            f"Going on without one run. {outcome}", highlight=False
+                        )
+                    continue
                 any_finished = True
                 for run in outcome:
                     records.write_run(arm, run)
-    if len(failures) > 1:
-        failures[0].add_note(f"{len(failures) - 1} more failed, the last with: {failures[-1]}")
-    if failures:
-        raise failures[0]
+                for run in outcome:  # a callback may raise
+                    watcher.finish(arm, run)
+        if len(failures) > 1:
+            failures[0].add_note(f"{len(failures) - 1} more failed, the last with: {failures[-1]}")
+        if failures:
+            raise failures[0]
 
+    def _callbacks(self, records: Records) -> Iterator[Callback]:
+        if self.execution.tensorboard and records.folder is not None:
+            from steadyq.store.curves import Curves
 
-def _missing_work(records: Records, planned: Sequence[Planned], where: Place) -> Queue:
-    for arm, job in planned:
-        checkpoints = records.checkpoints(arm)
-        missing = [seed for seed in arm.seeds if not records.has_finished(arm, seed)]
-        reached = {seed: checkpoints.history(seed).step if checkpoints else 0 for seed in missing}
-        for _, level in groupby(sorted(missing, key=lambda seed: -reached[seed]), reached.get):
-            seeds = list(level)
-            for wave in np.array_split(seeds, -(-len(seeds) // where.group_size(arm))):
-                yield arm, Work(job, wave.tolist(), checkpoints)
+            yield Curves(records.folder, records)
+        if self.execution.callback:
+            yield self.execution.callback
 
-
-def _with_way_on(error: BaseException, records: Records) -> BaseException:
-    if isinstance(error, RunError):
-        error.results = Results(records)
-    if records.folder is not None:
-        error.add_note(
-            f"The work so far is kept. To go on: steadyq resume {shlex.quote(str(records.folder))}"
-        )
-    return error
+    @contextmanager
+    def _keeping(self, records: Records) -> Iterator[None]:
+        """A failure says what is kept, and how to go on."""
+        try:
+            try:
+                yield
+            except BrokenPipeError:  # only the closing table is lost
+                raise
+            except OSError as error:
+                raise RunError(f"cannot write to {records.files}: {error}") from error
+        except (RunError, KeyboardInterrupt) as error:
+            if isinstance(error, RunError):
+                error.results = Results(records)
+            if self.home is not None:
+                folder = shlex.quote(os.fspath(self.home))
+                error.add_note(f"The work so far is kept. To go on: steadyq resume {folder}")
+            raise

@@ -7,7 +7,7 @@ from numbers import Integral
 
 from steadyq.errors import InputError
 
-MAX_SEEDS = 100_000
+USUAL_SEEDS, MAX_SEEDS = 10, 100_000
 Seeds = int | str | Iterable[int]
 
 

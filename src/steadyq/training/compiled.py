@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.actions import best_value, greedy
-from steadyq.agent.agent import Agent, start_agent
+from steadyq.agent.agent import Agent, learned_reward, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.base import JaxEnv, look, move
 from steadyq.envs.sources import Task
@@ -61,7 +61,7 @@ class CompiledDriver:
 
     def evaluate(self, step: int, bias: bool = True) -> Evaluation:
         settings, optimal = self.settings, self.optimal_values
-        overtime = horizon(settings.gamma) if settings.bias and optimal is None else 0
+        overtime = horizon(settings.gamma) if bias and settings.bias and optimal is None else 0
         evaluation = _evaluate(self.evaluation_env, settings, self.state.agent, step, optimal, overtime)
         for index, _ in np.argwhere(~np.isfinite(evaluation.returns)):
             when = f"in the evaluation at step {min(step, settings.steps)}"
@@ -127,15 +127,15 @@ def _unless_broken(reward: Array, *observations: Observation) -> Array:
     return reward
 
 
-@partial(jax.jit, static_argnames="overtime")
+@jax.jit
 def _evaluate(
-    env: JaxEnv, settings: Settings, agents: Agent, step: Array, optimal_values: Array | None, overtime: int
+    env: JaxEnv, settings: Settings, agents: Agent, step: Array, optimal_values: Array | None, overtime: Array
 ) -> Evaluation:
     def evaluate(agent: Agent) -> Evaluation:
         play_key, agent_key = jax.random.split(Stream.EVALUATION.key(agent.seed, step))
-        rollouts, optimal = _play(env, agent.network, settings, overtime, optimal_values, play_key)
+        returns, rollouts, optimal = _play(env, agent.network, settings, overtime, optimal_values, play_key)
         return Evaluation(
-            returns=rollouts.reward.sum(0, where=rollouts.scored),
+            returns=returns,
             lengths=rollouts.scored.sum(0),
             steps=rollouts.played.sum(),
             metrics=measure(settings, rollouts, optimal) | agent.metrics(settings, agent_key),
@@ -148,11 +148,14 @@ def _play(
     env: JaxEnv,
     network: QFunction,
     settings: Settings,
-    overtime: int,
+    overtime: Array,
     optimal_values: Array | None,
     key: Array,
-) -> tuple[Rollouts, Array | None]:
-    """Greedy episodes side by side, `overtime` steps past the limit, and V* of their states if known."""
+) -> tuple[Array, Rollouts, Array | None]:
+    """The returns of greedy episodes, their course `overtime` steps past the limit, and V* if it is known.
+
+    The overtime is summed into one last row, so that no shape depends on γ.
+    """
     episodes, limit = settings.eval_episodes, env.max_episode_steps or settings.eval_max_steps
     reset_key, step_key = jax.random.split(key)
 
@@ -170,7 +173,10 @@ def _play(
             states, greedy(q, seen.mask), keys
         )
         reward = jax.vmap(_unless_broken)(reward, seen)
-        log = log.at[time].set(jnp.array([best_value(q, seen.mask), reward, playing, optimal], log.dtype))
+        row = jnp.minimum(time, limit)
+        learned = settings.gamma ** (time - row) * learned_reward(settings, reward)
+        entries = [best_value(q, seen.mask), learned, playing, optimal, reward]
+        log = log.at[row].add(jnp.where(playing[None], jnp.array(entries, log.dtype), 0))
         return time + 1, states, playing & ~terminated, log
 
     states = jax.vmap(env.reset)(jax.random.split(reset_key, episodes))
@@ -178,9 +184,10 @@ def _play(
         jnp.int32(0),
         states,
         jnp.ones(episodes, bool),
-        jnp.zeros((limit + overtime, 4, episodes), jnp.float32),
+        jnp.zeros((limit + 1, 5, episodes), jnp.float32),
     )
     _, _, playing, log = jax.lax.while_loop(unfinished, one_step, first)
-    value, reward, played, optimal = log.swapaxes(0, 1)
+    value, learned, played, optimal, reward = log.swapaxes(0, 1)
     scored = (played > 0) & (jnp.arange(len(log)) < limit)[:, None]
-    return Rollouts(value, reward, played > 0, scored, ~playing), None if optimal_values is None else optimal
+    rollouts = Rollouts(value, learned, jnp.int32(played), scored, ~playing)
+    return reward.sum(0, where=scored), rollouts, None if optimal_values is None else optimal

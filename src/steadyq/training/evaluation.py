@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.agent.agent import learned_reward
 from steadyq.settings import Settings
 
 NEGLIGIBLE = 1e-3  # a return is complete once the discount on what follows is below this
@@ -18,8 +17,8 @@ class Rollouts(NamedTuple):
     """Greedy play, in arrays of shape (time, episodes). Play may go on past the time limit."""
 
     value: Any  # max Q
-    reward: Any
-    played: Any
+    reward: Any  # as the agent learns from it
+    played: Any  # how many steps the row stands for
     scored: Any  # played within the time limit
     terminated: Any  # of shape (episodes,)
 
@@ -50,7 +49,6 @@ def earned_values(rollouts: Rollouts, gamma: float) -> Array:
 
 def measure(settings: Settings, rollouts: Rollouts, optimal: Array | None) -> dict[str, Array]:
     """Q along the scored part of the episodes, and its error: against V* if that is given."""
-    rollouts = rollouts._replace(reward=learned_reward(settings, rollouts.reward))
     truth = earned_values(rollouts, settings.gamma) if optimal is None else optimal
     truth = jnp.where(settings.bias, truth, jnp.nan)
     error = rollouts.value - truth

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.actions import best_value, greedy
-from steadyq.agent.agent import Agent, start_agent
+from steadyq.agent.agent import Agent, learned_reward, start_agent
 from steadyq.agent.replay import Transition
 from steadyq.envs.host import seeded_globals
 from steadyq.envs.sources import Task, open_host
@@ -192,9 +192,9 @@ def _on_arrays(function: Callable[..., Array], layout: Any) -> Callable[..., Arr
 def _measure(
     settings: Settings, agent: Agent, rollouts: Rollouts, truth: Array | None, step: Array
 ) -> dict[str, Array]:
-    return measure(settings, rollouts, truth) | agent.metrics(
-        settings, Stream.EVALUATION.key(agent.seed, step)
-    )
+    learned = rollouts._replace(reward=learned_reward(settings, rollouts.reward))
+    key = Stream.EVALUATION.key(agent.seed, step)
+    return measure(settings, learned, truth) | agent.metrics(settings, key)
 
 
 def _side_by_side(episodes: Sequence[Episode]) -> tuple[Rollouts, np.ndarray]:

@@ -28,9 +28,12 @@ class Run(NamedTuple):
 
 
 def train_seeds(
-    job: Job, seeds: Sequence[int], progress: Callable[[int], None], storage: Storage | None = None
+    job: Job,
+    seeds: Sequence[int],
+    progress: Callable[[Sequence[History]], None],
+    storage: Storage | None = None,
 ) -> list[Run]:
-    """`progress` hears of the steps taken since it was last called, summed over the seeds.
+    """`progress` is shown the histories after each chunk.
 
     The seeds move in lockstep, so their checkpoints must be from the same step.
     """
@@ -39,11 +42,10 @@ def train_seeds(
     driver = (CompiledDriver if task.is_compiled else HostDriver)(task, settings, seeds, first_weights)
     with closing(driver):
         checkpointer = storage and Checkpointer(storage, driver, seeds, histories)
-        if checkpointer and (step := histories[0].step):
-            checkpointer.restore()
-            progress(step * len(seeds))
-
         step = histories[0].step
+        if checkpointer and step:
+            checkpointer.restore()
+
         for evaluation_step in settings.evaluation_steps(driver.evaluations):
             while step < evaluation_step:
                 stop = min(step + CHUNK, evaluation_step)
@@ -52,7 +54,7 @@ def train_seeds(
                 if stop == evaluation_step:
                     for history, evaluation in zip(histories, _by_seed(driver.evaluate(stop)), strict=True):
                         history.add_evaluation(evaluation)
-                progress((stop - step) * len(seeds))
+                progress(histories)
                 step = stop
                 if checkpointer and step < settings.steps:
                     checkpointer.save_if_due()

@@ -31,7 +31,8 @@ def run_bytes(arm: Arm) -> int:
     floats = 6 * rows * (arm.interface.features + sum(settings.hidden) + arm.interface.actions)
     for part in arm.interface.images if settings.convolutions != "none" else ():
         floats += 16 * rows * sum(map(math.prod, map_sizes(settings, part.size)))  # with their patches
-    floats += 12 * settings.eval_episodes * (settings.eval_max_steps + horizon(settings.gamma))
+    overtime = 0 if arm.compiled else horizon(settings.gamma)
+    floats += 12 * settings.eval_episodes * (settings.eval_max_steps + overtime)
     return state + 3 * weights + 4 * floats
 
 

@@ -1,0 +1,101 @@
+"""Runs on GPUs: on each, as many seeds side by side as its memory holds, in waves."""
+
+import math
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
+from queue import SimpleQueue
+from typing import Any
+
+import jax
+
+from steadyq.errors import RunError
+from steadyq.store.manifest import Arm
+from steadyq.study.places.memory import available_bytes, how_many_fit
+from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed
+
+_GLOBAL_GENERATORS = threading.Lock()  # a run on Gymnasium seeds them, and threads would share them
+
+
+def suits_accelerator(arm: Arm) -> bool:
+    """A Gymnasium environment steps in Python, so a GPU pays there only for the large image network."""
+    return arm.compiled or arm.settings.convolutions == "nature"
+
+
+class Accelerator:
+    """A thread drives each device. JAX lets go of Python's lock while it computes."""
+
+    def __init__(self, memory_limit: float):
+        self.devices = jax.local_devices()
+        self._memory = min(*map(_memory_of, self.devices), memory_limit / len(self.devices))
+
+    def device(self, arm: Arm) -> str:
+        return self.devices[0].device_kind
+
+    def at_once(self, arm: Arm) -> int:
+        fitting = how_many_fit(arm, self._memory)
+        return fitting * len(self.devices) if arm.compiled else 1
+
+    def group_size(self, arm: Arm, runs: int) -> int:
+        return math.ceil(min(self.at_once(arm), runs) / len(self.devices))
+
+    def execute(self, queue: Queue, listen: Listener) -> Outcomes:
+        idle, news, stopped = list(reversed(self.devices)), SimpleQueue[News](), threading.Event()
+
+        def tell(item: News) -> None:
+            if stopped.is_set():
+                raise CancelledError
+            news.put(item)
+
+        def do(work: Work) -> Outcome:
+            device = idle.pop()
+            try:
+                with jax.default_device(device), nullcontext() if work.arm.compiled else _GLOBAL_GENERATORS:
+                    return do_in_waves(work, len(work.seeds), tell)
+            finally:
+                idle.append(device)
+
+        def pass_on_news() -> None:
+            while not news.empty():
+                listen(news.get())
+
+        with ThreadPoolExecutor(len(self.devices)) as threads:
+            try:
+                yield from as_completed(
+                    lambda work: threads.submit(do, work), queue, len(self.devices), pass_on_news
+                )
+            finally:
+                stopped.set()
+
+    def close(self) -> None:
+        pass
+
+
+def do_in_waves(work: Work, size: int, tell: Listener) -> Outcome:
+    """A wave that runs out of memory is halved: other programs may hold some of the card."""
+    runs = []
+    for wave in work.in_waves(size):
+        outcome = _unless_out_of_memory(wave, tell)
+        if outcome is None and len(wave.seeds) == 1:
+            return RunError(f"the device ran out of memory on seed {wave.seeds[0]}")
+        if outcome is None:
+            outcome = do_in_waves(wave, math.ceil(len(wave.seeds) / 2), tell)
+        if isinstance(outcome, RunError):
+            return outcome
+        runs += outcome
+    return runs
+
+
+def _unless_out_of_memory(work: Work, tell: Listener) -> Outcome | None:
+    try:
+        # A GPU would round products to 10 bits, which is coarser than the gaps between actions' values.
+        with jax.default_matmul_precision("highest"):
+            return work.do(tell)
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
+
+
+def _memory_of(device: Any) -> float:
+    return (device.memory_stats() or {}).get("bytes_limit") or available_bytes()

@@ -1,0 +1,170 @@
+"""Runs as Ray tasks. Ray schedules them, and starts one again if its worker or node dies.
+
+The nodes share no files. The user's modules travel with the job, and checkpoints go through an
+actor on this machine, so that a task which starts again goes on from the last one.
+"""
+
+import math
+import socket
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from steadyq.errors import InputError, RunError, describe
+from steadyq.store.checkpoints import Checkpoints
+from steadyq.store.folder import Folder
+from steadyq.store.manifest import Arm, installed_versions
+from steadyq.study.places.accelerator import Accelerator, do_in_waves, suits_accelerator
+from steadyq.study.places.connecting import connect
+from steadyq.study.places.cores import WORKER_ENVIRONMENT, compute_in_this_thread
+from steadyq.study.places.memory import WORKER_BYTES, how_many_fit, run_bytes
+from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed
+from steadyq.training.history import History
+
+RETRIES = 10  # nodes get pre-empted, and each try goes on from the last one's checkpoint
+FEWEST_SUBMITTED = 256  # a queue of tasks is what makes a cluster grow
+
+
+class Cluster:
+    def __init__(self, address: str):
+        self._own_connection = not ray.is_initialized()
+        if self._own_connection:
+            connect(address)
+        self._nodes = [
+            node["Resources"] for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]
+        ]
+        self._gpus = int(sum(node.get("GPU", 0) for node in self._nodes))
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        desk: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=RETRIES)(Desk)
+        self._desk = desk.options(scheduling_strategy=here).remote()
+        self._tasks: dict[tuple[str, str], Any] = {}
+        self._running: set[Any] = set()
+
+    def device(self, arm: Arm) -> str:
+        return "gpu (Ray)" if self._on_gpu(arm) else "cpu (Ray)"
+
+    def at_once(self, arm: Arm) -> int:
+        """Ray would wait for ever with a task that no node has the memory for."""
+        if self._nodes and not self._on_gpu(arm):
+            how_many_fit(arm, max(node["memory"] for node in self._nodes), WORKER_BYTES)
+        return int(sum(node["CPU"] for node in self._nodes))
+
+    def group_size(self, arm: Arm, runs: int) -> int:
+        return math.ceil(runs / self._gpus) if self._on_gpu(arm) and arm.compiled else 1
+
+    def execute(self, queue: Queue, listen: Listener) -> Outcomes:
+        asked = self._desk.collect.remote()
+
+        def pass_on_news() -> None:
+            nonlocal asked
+            if ray.wait([asked], timeout=0)[0]:
+                for news in ray.get(asked):
+                    listen(news)
+                asked = self._desk.collect.remote()
+
+        room = max(FEWEST_SUBMITTED, 2 * int(sum(node["CPU"] for node in self._nodes)))
+        try:
+            yield from as_completed(self._submit, queue, room, pass_on_news)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, InputError | OSError):
+                raise error.cause from None
+            raise RunError(f"a Ray worker failed: {describe(error.cause)}") from error
+        except ray.exceptions.RayError as error:
+            raise RunError(f"Ray gave up on a run: {describe(error)}") from error
+
+    def close(self) -> None:
+        if self._own_connection:
+            ray.shutdown()
+        else:
+            for task in list(self._running):
+                ray.cancel(task, force=True)
+            ray.kill(self._desk)
+
+    def _on_gpu(self, arm: Arm) -> bool:
+        return self._gpus > 0 and suits_accelerator(arm)
+
+    def _submit(self, work: Work) -> Future[Outcome]:
+        arm, on_gpu = work.arm, self._on_gpu(work.arm)
+        if (arm.env, arm.method) not in self._tasks:
+            on_core = {
+                "memory": int(run_bytes(arm) + WORKER_BYTES),
+                "runtime_env": {"env_vars": WORKER_ENVIRONMENT},
+            }
+            self._tasks[arm.env, arm.method] = _task.options(**{"num_gpus": 1} if on_gpu else on_core)
+        try:
+            task = self._tasks[arm.env, arm.method].remote(work, self._desk, on_gpu, _versions())
+        except TypeError as error:
+            raise RunError(f"your code could not be sent to a worker process: {error.__cause__}") from error
+        self._running.add(task)
+        future = task.future()
+        future.add_done_callback(lambda _: self._running.discard(task))
+        return future
+
+
+class Desk:
+    """On the machine that has the run folder."""
+
+    def __init__(self) -> None:
+        self._news: list[News] = []
+
+    def tell(self, news: News) -> None:
+        self._news.append(news)
+
+    def collect(self) -> list[News]:
+        news, self._news = self._news, []
+        return news
+
+    def save(self, home: Checkpoints, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
+        home.save(seed, history, state)
+
+    def fetch(self, home: Checkpoints, seed: int) -> bytes | None:
+        return home.folder.get(home.name(seed))
+
+
+@dataclass(frozen=True)
+class Relayed(Checkpoints):
+    """Read from a copy on the worker's own disk, and saved through the desk."""
+
+    home: Checkpoints
+    desk: Any
+
+    def fetch(self, seed: int) -> None:
+        if content := ray.get(self.desk.fetch.remote(self.home, seed)):
+            self.folder[self.name(seed)] = content
+
+    def save(self, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
+        ray.get(self.desk.save.remote(self.home, seed, history, state))
+
+
+def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> Outcome:
+    for name, version in versions.items() - _versions().items():
+        raise InputError(
+            f"the study uses {name} {version}, but {socket.gethostname()} has {_versions()[name]}"
+        )
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(home := work.checkpoints, Checkpoints):
+            relayed = Relayed(Folder(scratch), home.directory, home, desk)
+            for seed in work.seeds:
+                relayed.fetch(seed)
+            work = work._replace(checkpoints=relayed)
+        if on_gpu:
+            return do_in_waves(work, Accelerator(math.inf).at_once(work.arm), desk.tell.remote)
+        compute_in_this_thread()
+        return work.do(desk.tell.remote)
+
+
+# Ray would otherwise end a GPU's worker after each task, and lose what it has compiled.
+_task: Any = ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(_train)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    """Ray checks Python's itself."""
+    return {name: version for name, version in installed_versions().items() if name != "python"}

@@ -1,0 +1,64 @@
+"""Joining a Ray cluster, or starting one, with the user's own modules."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+
+from steadyq.errors import InputError, describe, is_users_file
+
+
+def connect(address: str) -> None:
+    if address not in ("local", "auto"):
+        _knock(address)
+    modules, on_termination = _users_modules(), signal.getsignal(signal.SIGTERM)
+    try:
+        with kept_to_this_machine() if address == "local" else nullcontext():
+            ray.init(
+                address, runtime_env={"py_modules": modules} if modules else None, logging_level=logging.ERROR
+            )
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise InputError(f"cannot use Ray at {address!r}: {describe(error)}") from error
+    if signal.getsignal(signal.SIGTERM) is not on_termination:
+        signal.signal(signal.SIGTERM, on_termination)
+
+
+@contextmanager
+def kept_to_this_machine() -> Iterator[None]:
+    """Around the start of a cluster. Left alone, Ray runs code for anyone on the network, and its
+    dashboard's process asks cloud providers' metadata services where it is, even with usage statistics off.
+    """
+    with (
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+def _knock(address: str) -> None:
+    """Ray keeps trying a wrong address for minutes."""
+    host, _, port = address.rpartition(":")
+    if "://" in host or not (host and port.isdecimal()):
+        raise InputError(f"ray={address!r}: must be local, or on a node of the cluster auto or HOST:PORT")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"no Ray cluster answers at {address}: {error}") from None
+
+
+def _users_modules() -> list[str]:
+    """The files and packages that have been imported, and that no installer put there."""
+    found: list[str] = []
+    for name, module in list(sys.modules.items()):
+        if "." not in name and name != "__main__" and (spec := getattr(module, "__spec__", None)):
+            found += spec.submodule_search_locations or ([spec.origin] if spec.has_location else [])
+    return sorted({path for path in found if is_users_file(path) and Path(path).exists()})

@@ -1,0 +1,128 @@
+"""The ways to start a study: from keywords, from a study file, or the paper's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any, Literal, overload
+
+import pandas as pd
+
+from steadyq.envs.sources import Source
+from steadyq.errors import InputError, located
+from steadyq.settings import Criteria, Execution, Settings, sort_options
+from steadyq.store.folder import Folder
+from steadyq.store.manifest import Layout, Manifest
+from steadyq.store.records import FIRST_WEIGHTS, MANIFEST, Records
+from steadyq.study.files import StudyFile, read_study, section
+from steadyq.study.plan import Planned, Start, plan
+from steadyq.study.previewing import preview
+from steadyq.study.results import Results, Trained, policy_of
+from steadyq.study.running import Runner
+from steadyq.study.seeds import USUAL_SEEDS, Seeds
+from steadyq.study.sweeps import plan_study
+
+Out = str | os.PathLike[str] | None
+PAPER = Path(__file__).parent.parent / "studies/paper.toml"
+
+
+def train(
+    env: Source,
+    methods: str | Sequence[str] = (),
+    *,
+    seeds: Seeds | None = None,
+    seed: int | None = None,
+    out: Out = None,
+    init_from: Trained | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Results:
+    """Train each method on each seed, and compare the methods with the first.
+
+    `seeds` is a count (10 unless given) or a list, and `seed` names a single one. `out` is a new
+    folder for the results and checkpoints; without it they stay in memory. `init_from` is a run
+    folder, its results or a policy, to train further. Other keywords are settings.
+    """
+    if seed is not None and seeds is not None:
+        raise InputError("give seed or seeds, not both")
+    explicit, criteria, execution = sort_options(settings, Settings, Criteria, Execution)
+    chosen = [seed] if seed is not None else USUAL_SEEDS if seeds is None else seeds
+    start = None if init_from is None else Start.of(policy_of(init_from))
+    planned = plan(env, methods, chosen, explicit, start)
+    return _start(planned, Criteria.parse(criteria), Execution.parse(execution), out, quiet)
+
+
+@overload
+def run(study: StudyFile, *, dry_run: Literal[True], **options: Any) -> pd.DataFrame: ...
+@overload
+def run(study: StudyFile, *, dry_run: Literal[False] = False, **options: Any) -> Results: ...
+def run(study: StudyFile, *, dry_run: bool = False, **options: Any) -> Results | pd.DataFrame:
+    """Run a study file, or a dict of the same form, into the new folder `out`.
+
+    `seeds` and any settings override the study's own. A dry run only checks the study, and returns
+    a row for each environment and method with the memory that it needs.
+    """
+    return _run(study, "report", dry_run, **options)
+
+
+def paper(*, dry_run: bool = False, **options: Any) -> Any:
+    """Reproduce the paper's figures and table. The options are those of `run`."""
+    return _run(PAPER, "paper", dry_run, **options)
+
+
+def _run(
+    study: StudyFile,
+    layout: Layout,
+    dry_run: bool,
+    *,
+    seeds: Seeds | None = None,
+    out: Out = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Results | pd.DataFrame:
+    explicit, criteria, given = sort_options(options, Settings, Criteria, Execution)
+    overrides, execution = (
+        section(explicit | ({} if seeds is None else {"seeds": seeds}), "", "study"),
+        Execution.parse(given),
+    )
+    with located("" if isinstance(study, Mapping) else Path(study).name):
+        top = read_study(study)
+        chosen = Criteria.parse(
+            {name: x for name, x in top.rest.items() if name in Criteria.model_fields} | criteria
+        )
+        planned = plan_study(top, overrides)
+    if dry_run:
+        return preview([arm for arm, _ in planned], execution, quiet)
+    return _start(planned, chosen, execution, out, quiet, layout)
+
+
+def _start(
+    planned: Sequence[Planned],
+    criteria: Criteria,
+    execution: Execution,
+    out: Out,
+    quiet: bool,
+    layout: Layout = "report",
+) -> Results:
+    arms = [arm for arm, _ in planned]
+    with closing(Runner(execution, out, quiet)) as runner:
+        manifest = Manifest(
+            device=runner.admit(arms), layout=layout, partial=True, criteria=criteria, arms=arms
+        )
+        folder = None if out is None else _new_folder(out)
+        with nullcontext() if folder is None else folder.locked():
+            records = Records({} if folder is None else folder, manifest)
+            if first_weights := planned[0].job.first_weights:
+                records.first_weights = first_weights
+            return runner.finish(Records.write(records.files, manifest), planned)
+
+
+def _new_folder(out: str | os.PathLike[str]) -> Folder:
+    """A study that stopped before it had anything to keep leaves its folder free."""
+    try:
+        Records.open(Folder(out))
+    except InputError:
+        return Folder.create(out)
+    if any(name not in (MANIFEST, FIRST_WEIGHTS) for name in Folder(out)):
+        raise InputError(f"{out} already holds a study; choose a new folder, or go on with `steadyq resume`")
+    return Folder(out)

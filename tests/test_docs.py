@@ -44,3 +44,11 @@ def test_a_jax_environment_of_ones_own(tmp_path):
 def test_the_methods_page_covers_every_method():
     page = (ROOT / "docs/methods.md").read_text()
     assert [name for name in BASES | MODIFIERS if f"`{name}`" not in page] == []
+
+
+def test_the_study_file_and_the_tuning(tmp_path):
+    study, tuning = run_blocks("docs/studies.md", tmp_path)
+    assert (ROOT / "examples/sweep.toml").read_text() in (ROOT / "docs/studies.md").read_text()
+    assert "24 runs" in study
+    assert "Sensitivity to dropout_rate" in (tmp_path / "sweep/report.html").read_text()
+    assert "On 5 fresh seeds" in tuning

@@ -77,6 +77,7 @@ def aggregate(
             "profiles",
             f"The share of runs that reach each normalised score, with pointwise {intervals}.",
             profiles,
+            names=common if len(groups) > 1 else (),
             own_legends=len(groups) > 1,
         ),
     ]

@@ -78,24 +78,33 @@ def draw(
 ) -> Picture:
     """Lay out titled panels and their legend, and render them in both formats.
 
-    `names` will stand on the panels' vertical axes, and need room there.
+    `names` need room: under each panel if those have their `own_legends`, or else on the vertical axes.
     """
     from matplotlib import style  # Slow to import, and many runs draw nothing.
     from matplotlib.figure import Figure
 
-    room = INCHES_PER_LETTER * max(max(map(len, names), default=0) - 12, 0)
-    columns = min(len(panels), PANELS_PER_ROW - (room > 1))
+    longest = max(map(len, names), default=0)
+    room = 0 if own_legends else INCHES_PER_LETTER * max(longest - 12, 0)
+    columns = min(len(panels), PANELS_PER_ROW - (longest > (44 if own_legends else 26)))
     rows = math.ceil(len(panels) / columns)
-    size = (2.6 + room) * columns + 2.2, (height + own_legends) * rows
+    size = (10.0 if own_legends else (2.6 + room) * columns + 2.2), (height + own_legends) * rows
     png, pdf = io.BytesIO(), io.BytesIO()
     with style.context(["default", STYLE]), warnings.catch_warnings():
         # Names may be in a script that the font lacks, or too long to lay out. The figure still serves.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently|constrained_layout not")
-        figure = Figure(figsize=size, dpi=min(DPI, MAX_PIXELS / max(size)), layout="constrained")
+        figure = Figure(
+            figsize=size, dpi=min(DPI, MAX_PIXELS / max(size)), layout=None if own_legends else "constrained"
+        )
         for index, (title, panel) in enumerate(panels.items(), 1):
             panel(axes := figure.add_subplot(rows, columns, index, title=printable(title)))
-            if own_legends:
-                _add_legend(axes, [axes], loc="upper left", bbox_to_anchor=(-0.12, -0.22), fontsize=7.5)
+            if own_legends:  # Placed by hand, since the automatic layout is slow with so many panels.
+                (row, column), margin = divmod(index - 1, columns), 0.7 / size[0]
+                axes.set_position(
+                    (column / columns + margin, 1 - (row + 0.55) / rows, 0.95 / columns - margin, 0.48 / rows)
+                )
+                _add_legend(
+                    axes, [axes], loc="upper left", bbox_to_anchor=(-0.1, -0.22), fontsize=7, labelspacing=0.3
+                )
         if not own_legends:
             longest = max(map(len, _named_lines(figure.axes)), default=0)
             across = int(np.clip(size[0] / (INCHES_PER_LETTER * longest + 0.7), 1, columns + 2))

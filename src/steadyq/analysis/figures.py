@@ -59,7 +59,19 @@ def report_figures(table: pd.DataFrame, scores: pd.DataFrame, ceilings: Mapping[
                     env if column in LABELS else f"{column}: {env}" if table["env"].nunique() > 1 else column
                 )
                 found |= panels(title, rows, column)
-        return [draw(name, caption, found, own_legends=crowded)] if found else []
+        return (
+            [
+                draw(
+                    name,
+                    caption,
+                    found,
+                    names=table["method"].unique() if crowded else (),
+                    own_legends=crowded,
+                )
+            ]
+            if found
+            else []
+        )
 
     diverged = DIVERGED if table["diverged"].any() else ""
     exception = ", or of training where it says so" if any(map(is_training, table["env"].unique())) else ""

@@ -130,17 +130,20 @@ class Desk:
 
 @dataclass(frozen=True)
 class Relayed(Checkpoints):
-    """Read from a copy on the worker's own disk, and saved through the desk."""
+    """Read from a copy on the worker's own disk, and saved through the desk.
+
+    Waiting with `ray.get` would lend the core to a new worker, which would compile everything again.
+    """
 
     home: Checkpoints
     desk: Any
 
     def fetch(self, seed: int) -> None:
-        if content := ray.get(self.desk.fetch.remote(self.home, seed)):
+        if content := self.desk.fetch.remote(self.home, seed).future().result():
             self.folder[self.name(seed)] = content
 
     def save(self, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
-        ray.get(self.desk.save.remote(self.home, seed, history, state))
+        self.desk.save.remote(self.home, seed, history, state).future().result()
 
 
 def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> Outcome:

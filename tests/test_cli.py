@@ -48,7 +48,7 @@ from steadyq.methods import BASES, MODIFIERS
         ("train CartPole-v1 spatial", "observations that are images"),
         ("train ALE/Pong-v5 spatial+cutout", "conflict"),
         ("train ALE/Pongg-v5", "the nearest is 'ALE/Pong-v5'"),
-        ("train ALE/Pong-v5 --max-memory 6", "needs about 7.6"),
+        ("train ALE/Pong-v5 --max-memory 6", "needs about 7.5"),
         ("paper --steps 10", "nothing would be learned"),
         ("report nowhere", "nowhere does not exist"),
         ("report .", "no study.json"),

@@ -148,9 +148,11 @@ def test_a_study_is_watched_stopped_resumed_and_keeps_its_labels_text(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         steadyq.run(study, out=tmp_path, tensorboard=True, callback=stop_midway)
-    first = pd.DataFrame(seen).query("method == '=1+1'").sort_values("seed", kind="stable", ignore_index=True)
     results = steadyq.resume(tmp_path, Treadmill(5), tensorboard=True)
-    pd.testing.assert_frame_equal(first, results.metrics.head(6), rtol=1e-6)
+    told = pd.DataFrame(seen).set_index(["env", "method", "seed", "step"])
+    pd.testing.assert_frame_equal(
+        told, results.metrics.set_index(told.index.names).loc[told.index], rtol=1e-6
+    )
 
     assert len(results.metrics) == 2 * 3 * 2 * 3
     assert results.summary.swept_gamma.fillna(0).tolist() == [0, 0.5, 0.9] * 2

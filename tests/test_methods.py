@@ -6,7 +6,7 @@ from steadyq.study.seeds import seed_numbers
 
 
 def test_order_and_an_implied_base_change_nothing():
-    assert resolve("gaussian", {}) == resolve("dqn+gaussian", {}) == resolve("gaussian+dqn", {})
+    assert resolve("gaussian", {}) == resolve("dqn+gaussian", {}) == resolve("Gaussian + DQN", {})
 
 
 def test_thompson_sampling_takes_any_kind_of_dropout():

@@ -94,7 +94,7 @@ PREREQUISITES: dict[str, tuple[str, Reads]] = {
 
 def parts(method: str) -> frozenset[str]:
     """The names in a method, its implied base included, so that every spelling compares equal."""
-    names = frozenset(name.strip() for name in method.split("+"))
+    names = frozenset(name.strip() if ":" in name else name.strip().lower() for name in method.split("+"))
     return names if names & BASES.keys() else names | {"dqn"}
 
 

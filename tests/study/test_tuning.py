@@ -6,7 +6,7 @@ import pytest
 
 import steadyq
 from steadyq.cli import main
-from steadyq.study.search import OBJECTIVES, proposals, read_space
+from steadyq.study.tuning.search import OBJECTIVES, proposals, read_space
 
 
 def test_the_usual_objective_ignores_the_lucky_seeds():

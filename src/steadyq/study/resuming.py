@@ -17,7 +17,8 @@ from steadyq.study.replanning import Envs, planner_of, replan
 from steadyq.study.results import Results
 from steadyq.study.running import Runner
 from steadyq.study.seeds import seed_numbers
-from steadyq.study.tuning import REQUEST, resume_tuning
+from steadyq.study.tuning import resume_tuning
+from steadyq.study.tuning.request import REQUEST
 
 
 def resume(

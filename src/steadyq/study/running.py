@@ -116,4 +116,5 @@ class Runner:
             if self.home is not None:
                 folder = shlex.quote(os.fspath(self.home))
                 error.add_note(f"The work so far is kept. To go on: steadyq resume {folder}")
+            self.close()  # while the folder is still locked
             raise

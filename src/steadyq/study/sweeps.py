@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
 from steadyq.errors import InputError, located
 from steadyq.methods import reads, refuse_merged, refuse_unused
 from steadyq.settings import MAX_ENVS, MAX_METHODS, Settings, SweepPoint
+from steadyq.store.manifest import Arm
 from steadyq.study.files import TASK, Choice, Section, assigned
 from steadyq.study.plan import Planned, Planner
 from steadyq.study.seeds import USUAL_SEEDS, seed_numbers
@@ -32,14 +33,11 @@ def plan_study(top: Section, overrides: Section) -> list[Planned]:
             methods = (top.rest | env.rest).get("methods", usual)
             first = len(planned)
             for name, method in methods.items():
-                choices, rest = (
-                    shared | method.choices | overrides.choices,
-                    top.rest | env.rest | method.rest | overrides.rest,
-                )
+                choices = shared | method.choices | overrides.choices
+                rest = top.rest | env.rest | method.rest | overrides.rest
+                family = SweepPoint(env=label, method=name, values=task)
                 with located(f"{method.key or name} on {planner.label}"):
-                    for arm, job in _arms(
-                        planner, SweepPoint(env=label, method=name, values=task), choices, shared, rest
-                    ):
+                    for arm, job in _arms(planner, family, choices, shared, rest):
                         planned.append(Planned(arm, job))
                         for setting, choice in choices.items():
                             reached[setting, choice.key].append(arm.settings)
@@ -52,14 +50,15 @@ def plan_study(top: Section, overrides: Section) -> list[Planned]:
     for (setting, key), resolved in reached.items():
         with located(key):
             refuse_unused([setting], resolved)
-    if len({(arm.env, arm.method) for arm, _ in planned}) < len(planned):
-        raise InputError("a label is the same as one that a sweep makes; change it")
-    if (
-        len({arm.env for arm, _ in planned}) > MAX_ENVS
-        or sum(len(arm.seeds) for arm, _ in planned) > MAX_RUNS
-    ):
-        raise InputError(f"a study takes up to {MAX_ENVS} environments and {MAX_RUNS:,} runs")
+    _refuse_as_a_whole([arm for arm, _ in planned])
     return planned
+
+
+def _refuse_as_a_whole(arms: Sequence[Arm]) -> None:
+    if len({(arm.env, arm.method) for arm in arms}) < len(arms):
+        raise InputError("a label is the same as one that a sweep makes; change it")
+    if len({arm.env for arm in arms}) > MAX_ENVS or sum(len(arm.seeds) for arm in arms) > MAX_RUNS:
+        raise InputError(f"a study takes up to {MAX_ENVS} environments and {MAX_RUNS:,} runs")
 
 
 def _arms(

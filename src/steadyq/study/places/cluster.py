@@ -85,7 +85,7 @@ class Cluster:
         else:
             for task in list(self._running):
                 ray.cancel(task, force=True)
-            ray.kill(self._desk)
+        self._desk = None  # an actor ends with its last handle
 
     def _on_gpu(self, arm: Arm) -> bool:
         return self._gpus > 0 and suits_accelerator(arm)

@@ -18,7 +18,12 @@ from timing import command_cost, run_parts
 
 RUNS = {
     "The defaults": {},
-    "A replay of 250 MB": {"steps": 10**7, "buffer_size": 10**7, "train_every": 128, "eval_every": 10**6},
+    "A replay of 58 MB": {
+        "steps": 2 * 10**6,
+        "buffer_size": 2 * 10**6,
+        "train_every": 128,
+        "eval_every": 10**6,
+    },
 }
 
 

@@ -19,7 +19,7 @@ class Pole(CartPole):
     pass
 """
 DRIVER = """
-import os, pathlib, psutil, steadyq
+import os, pathlib, threading, time, psutil, steadyq
 from ray.cluster_utils import Cluster
 from steadyq.study.places import cluster as place, connecting
 
@@ -37,22 +37,23 @@ def without_the_module(*arguments):
     return execute(*arguments)
 place.Cluster.execute = without_the_module
 
-seen, killed = [], []
-def kill_a_worker(row):
-    seen.append((row["seed"], row["step"]))
-    if not killed and row["step"] < 8_000 and any(pathlib.Path("ray").glob("checkpoints/*/seed-*")):
-        family = psutil.Process().children(recursive=True)
-        listening = [c.laddr.ip for each in family for c in each.net_connections() if c.status == "LISTEN"]
-        assert listening and all(address.endswith("127.0.0.1") for address in listening), listening
-        killed.append(next(each for each in family if each.name().startswith("ray::_train")))
-        killed[0].kill()
+seen, addresses = [], []
+def kill_a_worker():
+    while not any(pathlib.Path("ray").glob("checkpoints/*/seed-*")):
+        time.sleep(0.01)
+    family = psutil.Process().children(recursive=True)
+    servers = [each for each in family if each.name() in ("raylet", "gcs_server")]
+    next(each for each in family if each.name().startswith("ray::_train")).kill()
+    addresses.extend(c.laddr.ip for each in servers for c in each.net_connections())
+threading.Thread(target=kill_a_worker, daemon=True).start()
 
 try:
-    steadyq.train(**study, out="ray", ray=cluster.address, callback=kill_a_worker)
+    steadyq.train(**study, out="ray", ray=cluster.address, callback=seen.append)
 finally:
     cluster.shutdown()
-assert killed
-assert sorted(seen) == list(zip(local.metrics.seed, local.metrics.step))
+assert addresses, "no worker was killed"
+assert all(address.endswith("127.0.0.1") for address in addresses), addresses
+assert sorted((row["seed"], row["step"]) for row in seen) == list(zip(local.metrics.seed, local.metrics.step))
 """
 
 

@@ -7,6 +7,7 @@ actor on this machine, so that a task which starts again goes on from the last o
 import math
 import socket
 import tempfile
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, 
 from steadyq.training.history import History
 
 RETRIES = 10  # nodes get pre-empted, and each try goes on from the last one's checkpoint
+SECONDS_BETWEEN_NEWS = 1  # a call through Ray costs a millisecond or two
 FEWEST_SUBMITTED = 256  # a queue of tasks is what makes a cluster grow
 
 
@@ -60,14 +62,14 @@ class Cluster:
         return math.ceil(runs / self._gpus) if self._on_gpu(arm) and arm.compiled else 1
 
     def execute(self, queue: Queue, listen: Listener) -> Outcomes:
-        asked = self._desk.collect.remote()
+        asked, asked_at = self._desk.collect.remote(), time.monotonic()
 
         def pass_on_news() -> None:
-            nonlocal asked
-            if ray.wait([asked], timeout=0)[0]:
+            nonlocal asked, asked_at
+            if time.monotonic() - asked_at > SECONDS_BETWEEN_NEWS and ray.wait([asked], timeout=0)[0]:
                 for news in ray.get(asked):
                     listen(news)
-                asked = self._desk.collect.remote()
+                asked, asked_at = self._desk.collect.remote(), time.monotonic()
 
         room = max(FEWEST_SUBMITTED, 2 * int(sum(node["CPU"] for node in self._nodes)))
         try:
@@ -114,8 +116,8 @@ class Desk:
     def __init__(self) -> None:
         self._news: list[News] = []
 
-    def tell(self, news: News) -> None:
-        self._news.append(news)
+    def tell(self, news: list[News]) -> None:
+        self._news += news
 
     def collect(self) -> list[News]:
         news, self._news = self._news, []
@@ -151,6 +153,15 @@ def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> 
         raise InputError(
             f"the study uses {name} {version}, but {socket.gethostname()} has {_versions()[name]}"
         )
+    unsent, sent_at = list[News](), -math.inf
+
+    def tell(news: News) -> None:
+        nonlocal unsent, sent_at
+        unsent.append(news)
+        if time.monotonic() - sent_at > SECONDS_BETWEEN_NEWS:
+            desk.tell.remote(unsent)
+            unsent, sent_at = [], time.monotonic()
+
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(home := work.checkpoints, Checkpoints):
             relayed = Relayed(Folder(scratch), home.directory, home, desk)
@@ -158,9 +169,9 @@ def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> 
                 relayed.fetch(seed)
             work = work._replace(checkpoints=relayed)
         if on_gpu:
-            return do_in_waves(work, Accelerator(math.inf).at_once(work.arm), desk.tell.remote)
+            return do_in_waves(work, Accelerator(math.inf).at_once(work.arm), tell)
         compute_in_this_thread()
-        return work.do(desk.tell.remote)
+        return work.do(tell)
 
 
 # Ray would otherwise end a GPU's worker after each task, and lose what it has compiled.

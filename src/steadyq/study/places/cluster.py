@@ -31,6 +31,7 @@ from steadyq.training.history import History
 
 RETRIES = 10  # nodes get pre-empted, and each try goes on from the last one's checkpoint
 SECONDS_BETWEEN_NEWS = 1  # a call through Ray costs a millisecond or two
+MEMORY_STEP = 2**28  # Ray keeps the order only of tasks that ask for the same
 FEWEST_SUBMITTED = 256  # a queue of tasks is what makes a cluster grow
 
 
@@ -55,7 +56,9 @@ class Cluster:
     def at_once(self, arm: Arm) -> int:
         """Ray would wait for ever with a task that no node has the memory for."""
         if self._nodes and not self._on_gpu(arm):
-            how_many_fit(arm, max(node["memory"] for node in self._nodes), WORKER_BYTES)
+            how_many_fit(
+                arm, max(node["memory"] for node in self._nodes) // MEMORY_STEP * MEMORY_STEP, WORKER_BYTES
+            )
         return int(sum(node["CPU"] for node in self._nodes))
 
     def group_size(self, arm: Arm, runs: int) -> int:
@@ -96,7 +99,7 @@ class Cluster:
         arm, on_gpu = work.arm, self._on_gpu(work.arm)
         if (arm.env, arm.method) not in self._tasks:
             on_core = {
-                "memory": int(run_bytes(arm) + WORKER_BYTES),
+                "memory": MEMORY_STEP * math.ceil((run_bytes(arm) + WORKER_BYTES) / MEMORY_STEP),
                 "runtime_env": {"env_vars": WORKER_ENVIRONMENT},
             }
             self._tasks[arm.env, arm.method] = _task.options(**{"num_gpus": 1} if on_gpu else on_core)

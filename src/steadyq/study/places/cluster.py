@@ -119,8 +119,8 @@ class Desk:
     def __init__(self) -> None:
         self._news: list[News] = []
 
-    def tell(self, news: list[News]) -> None:
-        self._news += news
+    def tell(self, news: News) -> None:
+        self._news.append(news)
 
     def collect(self) -> list[News]:
         news, self._news = self._news, []
@@ -156,15 +156,6 @@ def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> 
         raise InputError(
             f"the study uses {name} {version}, but {socket.gethostname()} has {_versions()[name]}"
         )
-    unsent, sent_at = list[News](), -math.inf
-
-    def tell(news: News) -> None:
-        nonlocal unsent, sent_at
-        unsent.append(news)
-        if time.monotonic() - sent_at > SECONDS_BETWEEN_NEWS:
-            desk.tell.remote(unsent)
-            unsent, sent_at = [], time.monotonic()
-
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(home := work.checkpoints, Checkpoints):
             relayed = Relayed(Folder(scratch), home.directory, home, desk)
@@ -172,9 +163,9 @@ def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> 
                 relayed.fetch(seed)
             work = work._replace(checkpoints=relayed)
         if on_gpu:
-            return do_in_waves(work, Accelerator(math.inf).at_once(work.arm), tell)
+            return do_in_waves(work, Accelerator(math.inf).at_once(work.arm), desk.tell.remote)
         compute_in_this_thread()
-        return work.do(tell)
+        return work.do(desk.tell.remote)
 
 
 # Ray would otherwise end a GPU's worker after each task, and lose what it has compiled.

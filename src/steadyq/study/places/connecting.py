@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -40,7 +41,9 @@ def kept_to_this_machine() -> Iterator[None]:
         patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         patch("ray._private.node.Node.start_api_server"),
+        warnings.catch_warnings(),
     ):
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called")  # Ray forks only to start a program
         yield
 
 

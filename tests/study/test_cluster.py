@@ -26,7 +26,7 @@ from steadyq.study.places import cluster as place, connecting
 study = dict(env="far_away:make", methods="dqn", seeds=3, steps=12_000, eval_every=1_000, quiet=True)
 local = steadyq.train(**study, out="local")
 
-node = dict(num_cpus=1, object_store_memory=10**8)
+node = dict(num_cpus=1, num_gpus=1, object_store_memory=10**8)
 with connecting.kept_to_this_machine():
     cluster = Cluster(initialize_head=True, head_node_args=node)
     cluster.add_node(**node)
@@ -51,6 +51,7 @@ try:
     steadyq.train(**study, out="ray", ray=cluster.address, callback=seen.append)
 finally:
     cluster.shutdown()
+assert "cpu (Ray)" in open("ray/study.json").read()
 assert addresses, "no worker was killed"
 assert all(address.endswith("127.0.0.1") for address in addresses), addresses
 assert sorted((row["seed"], row["step"]) for row in seen) == list(zip(local.metrics.seed, local.metrics.step))
@@ -62,7 +63,7 @@ def test_a_study_that_loses_a_worker_gives_the_results_of_a_local_run(tmp_path):
     done = subprocess.run(
         [sys.executable, "-B", "-c", DRIVER],
         cwd=tmp_path,
-        env=os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"},
+        env=os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "JAX_PLATFORMS": "cpu"},
         capture_output=True,
         text=True,
         timeout=200,

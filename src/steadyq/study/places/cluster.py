@@ -5,6 +5,7 @@ actor on this machine, so that a task which starts again goes on from the last o
 """
 
 import math
+import os
 import socket
 import tempfile
 import time
@@ -12,6 +13,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -43,7 +45,7 @@ class Cluster:
         self._nodes = [
             node["Resources"] for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]
         ]
-        self._gpus = int(sum(node.get("GPU", 0) for node in self._nodes))
+        self._gpus = int(sum(node.get("GPU", 0) for node in self._nodes)) if _jax_may_use_gpus() else 0
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         desk: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=RETRIES)(Desk)
         self._desk = desk.options(scheduling_strategy=here).remote()
@@ -170,6 +172,11 @@ def _train(work: Work, desk: Any, on_gpu: bool, versions: Mapping[str, str]) -> 
 
 # Ray would otherwise end a GPU's worker after each task, and lose what it has compiled.
 _task: Any = ray.remote(num_cpus=1, max_retries=RETRIES, max_calls=0)(_train)
+
+
+def _jax_may_use_gpus() -> bool:
+    """The nodes have this machine's libraries, and Ray counts their GPUs whether or not JAX can use them."""
+    return bool(entry_points(group="jax_plugins")) and os.environ.get("JAX_PLATFORMS") != "cpu"
 
 
 @cache

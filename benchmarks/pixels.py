@@ -53,7 +53,7 @@ def dropout():
             estimate(row, "mean"),
             f"{row['sd']:.2f}",
             estimate(row, "mean_difference"),
-            row["mean_verdict"],
+            row["policy_verdict"],
         )
         print(f"| `{row['method']}` | {' | '.join(map(str, cells))} | {row['bias']:.2f} |")
 

@@ -13,6 +13,7 @@ import psutil
 ROOT = Path(__file__).parent.parent
 CORES = sorted(os.sched_getaffinity(0))[:2]
 os.sched_setaffinity(0, CORES)
+NO_CACHE = {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # or the start-up that is taken off would be the shorter
 
 
 def run_peer(script, steps, *options, seeds, pinned=False):
@@ -25,7 +26,7 @@ def run_peer(script, steps, *options, seeds, pinned=False):
         subprocess.Popen(
             ["taskset", "-c", ",".join(map(str, cores)), *command, *map(str, seeds[first :: len(places)])],
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONWARNINGS": "ignore"},
+            env=os.environ | {"PYTHONWARNINGS": "ignore"} | NO_CACHE,
         )
         for first, cores in enumerate(places)
     ]

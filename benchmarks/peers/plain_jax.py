@@ -7,14 +7,31 @@ import jax
 import jax.numpy as jnp
 import optax
 
+import synthetic
 import work
 
+
+class Synthetic:
+    """The synthetic task with gymnax's methods. Its state is a position and a time."""
+
+    def __init__(self, name):
+        self.features, self.num_actions = synthetic.sizes(name)
+
+    def reset(self, key, params):
+        return synthetic.observation(0, self.features), (0, 0)
+
+    def step(self, key, state, action, params):
+        (position, reward), time = synthetic.move(state[0], action), (state[1] + 1) % synthetic.EPISODE_STEPS
+        position = jnp.where(time == 0, 0, position)
+        return synthetic.observation(position, self.features), (position, time), reward, False, time == 0, {}
+
+
 request = work.arguments()
-env, env_params = gymnax.make(request.env)
-buffer = flashbax.make_flat_buffer(work.BUFFER_SIZE, work.BATCH_SIZE, work.BATCH_SIZE)
+env, env_params = (Synthetic(request.env), None) if request.env[0].isdigit() else gymnax.make(request.env)
+buffer = flashbax.make_flat_buffer(work.BUFFER_SIZE, request.batch_size, request.batch_size)
 optimizer = optax.adam(work.LEARNING_RATE)
 epsilon = optax.linear_schedule(1.0, work.EPSILON_END, int(work.EXPLORATION_FRACTION * request.steps))
-hidden_layers = [layer for width in work.HIDDEN for layer in (nn.Dense(width), nn.relu)]
+hidden_layers = [layer for width in request.hidden for layer in (nn.Dense(width), nn.relu)]
 network = nn.Sequential([*hidden_layers, nn.Dense(env.num_actions)])
 
 
@@ -45,7 +62,8 @@ def one_step(carry, step):
     done = terminated | truncated
     memory = buffer.add(memory, {"obs": obs, "action": action, "reward": reward, "done": done})
     # `step` is the same for all seeds, so this stays a real branch under vmap.
-    nets = jax.lax.cond(step >= work.LEARNING_STARTS, lambda: learn(nets, memory, batch_key), lambda: nets)
+    due = (step >= work.LEARNING_STARTS) & (step % request.train_every == 0)
+    nets = jax.lax.cond(due, lambda: learn(nets, memory, batch_key), lambda: nets)
     return (nets, memory, next_obs, env_state, key), (reward, done)
 
 

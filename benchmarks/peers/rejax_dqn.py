@@ -15,7 +15,7 @@ algorithm = DQN.create(
     eval_freq=request.steps,
     learning_rate=work.LEARNING_RATE,
     gamma=work.GAMMA,
-    batch_size=work.BATCH_SIZE,
+    batch_size=request.batch_size,
     buffer_size=work.BUFFER_SIZE,
     fill_buffer=work.LEARNING_STARTS,
     polyak=1 - work.TARGET_RATE,
@@ -24,7 +24,7 @@ algorithm = DQN.create(
     ddqn=False,
 )
 # `create` fixes the widths at 64.
-agent = EpsilonGreedyPolicy(DiscreteQNetwork)(work.HIDDEN, nn.relu, algorithm.action_dim)
+agent = EpsilonGreedyPolicy(DiscreteQNetwork)(tuple(request.hidden), nn.relu, algorithm.action_dim)
 algorithm = algorithm.replace(agent=agent, eval_callback=lambda *_: ())
 
 seeds = jnp.array(request.seeds)

@@ -35,7 +35,7 @@ for seed in request.seeds:
     seconds += time.process_time() - start
     scores.append(float(evaluate_policy(model, make_vec_env(request.env, 20, seed=seed), 100)[0]))
 
-model = DQN("MlpPolicy", request.env, policy_kwargs={"net_arch": list(work.HIDDEN)}, device="cpu")
+model = DQN("MlpPolicy", request.env, policy_kwargs={"net_arch": request.hidden}, device="cpu")
 observation = model.observation_space.sample()
 predict = min(timeit.repeat(lambda: model.predict(observation, deterministic=True), number=1_000)) / 1_000
 print(json.dumps({"scores": scores, "cpu_seconds": seconds, "predict_seconds": predict}))

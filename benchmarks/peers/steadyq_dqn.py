@@ -1,23 +1,25 @@
-"""steadyq through its public call. The time of a one-update run, which is all start-up, is taken off."""
+"""steadyq through its public call. The time of one update on each core, which is all start-up, is taken off."""
 
 import time
 
 import steadyq
 
 import work
+from steadyq_synthetic import Synthetic
 
 request = work.arguments()
 
 
-def seconds_for(steps):
+def seconds_for(steps, seeds):
     start = time.perf_counter()
     steadyq.train(
-        request.env,
+        Synthetic(request.env) if request.env[0].isdigit() else request.env,
         request.method,
-        seeds=request.seeds,
+        seeds=seeds,
         steps=steps,
-        hidden=work.HIDDEN,
-        batch_size=work.BATCH_SIZE,
+        hidden=request.hidden,
+        batch_size=request.batch_size,
+        train_every=request.train_every,
         buffer_size=work.BUFFER_SIZE,
         learning_starts=min(work.LEARNING_STARTS, steps - 1),
         learning_rate=work.LEARNING_RATE,
@@ -32,5 +34,5 @@ def seconds_for(steps):
     return time.perf_counter() - start
 
 
-overhead = min(seconds_for(2) for _ in range(2))
-work.report(request, seconds_for(request.steps) - overhead)
+overhead = min(seconds_for(2 * request.train_every, request.seeds[:2]) for _ in range(2))
+work.report(request, seconds_for(request.steps, request.seeds) - overhead)

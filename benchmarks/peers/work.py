@@ -5,8 +5,7 @@ import json
 import time
 from contextlib import contextmanager
 
-HIDDEN = (128, 128)
-BATCH_SIZE, BUFFER_SIZE, LEARNING_STARTS = 64, 100_000, 1_000
+BUFFER_SIZE, LEARNING_STARTS = 100_000, 1_000
 LEARNING_RATE, GAMMA, TARGET_RATE = 5e-4, 0.99, 0.01
 EPSILON_END, EXPLORATION_FRACTION = 0.05, 0.2
 WARM_UP = LEARNING_STARTS  # on pixels, the steps that are not timed; the last few of them update
@@ -23,13 +22,16 @@ def arguments():
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--method", default="dqn")
     parser.add_argument("--settings", type=json.loads, default={})
+    parser.add_argument("--hidden", type=int, nargs="+", default=[128, 128])
+    parser.add_argument("--batch-size", type=int, default=64)
+    parser.add_argument("--train-every", type=int, default=1)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
     return parser.parse_args()
 
 
 def report(request, seconds):
-    updates = len(request.seeds) * (request.steps - LEARNING_STARTS)
+    updates = len(request.seeds) * (request.steps - LEARNING_STARTS) / request.train_every
     print(json.dumps({"updates": updates, "seconds": seconds}))
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from steadyq.envs.spaces import Interface
+from steadyq.settings import Settings
 
 NATURE_SIDE = 36  # the smallest that its three convolutions fit
 
@@ -36,7 +37,7 @@ ATARI = LARGE_IMAGES | {  # Mnih et al. 2015, counted in the agent's steps
     "eval_max_steps": 27_000,
     "eval_episodes": 5,
 }
-USUAL_STEPS, MINATAR_STEPS = 50_000, 5_000_000
+MINATAR_STEPS = 5_000_000
 
 
 def pixel_defaults(interface: Interface, game: str | None, steps: int | None) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def pixel_defaults(interface: Interface, game: str | None, steps: int | None) ->
         return {}
     small = min(side for part in interface.images for side in part.size[:2]) < NATURE_SIDE
     chosen: dict[str, Any] = ATARI if game == "atari" else MINATAR if small else LARGE_IMAGES
-    chosen = {"steps": MINATAR_STEPS if game == "minatar" else USUAL_STEPS} | chosen
+    chosen = {"steps": MINATAR_STEPS if game == "minatar" else Settings().steps} | chosen
     steps = steps or chosen["steps"]
     fitted = {
         "learning_starts": min(chosen["learning_starts"], steps // 10),

@@ -292,6 +292,12 @@ class SweepPoint(Options):
     values: dict[str, JsonValue]
 
 
+def labelled(name: str, values: Mapping[str, Any]) -> str:
+    """The label of one point of a sweep."""
+    listed = ", ".join(f"{setting.removeprefix('env_kwargs.')}={x}" for setting, x in values.items())
+    return f"{name} ({listed})" if values else name
+
+
 class Execution(Options):
     """Where a study runs, and how it is watched. None of it changes a result on the CPU."""
 

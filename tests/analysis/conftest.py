@@ -39,3 +39,13 @@ def metrics_of():
 @pytest.fixture(scope="session")
 def study():
     return _study
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that a test draws, kept in place of being rendered."""
+    figures = {}
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda figure, *_, **__: figures.setdefault(figure)
+    )
+    return figures

@@ -5,7 +5,6 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from scipy import stats
 
 from steadyq.analysis import Context, render_report
@@ -13,13 +12,6 @@ from steadyq.analysis.aggregates import profile
 from steadyq.analysis.drawing import in_groups
 from steadyq.analysis.statistics import pooled_iqm, stratified_interval
 from steadyq.settings import Criteria, SweepPoint
-
-
-@pytest.fixture
-def drawn(monkeypatch):
-    figures = {}
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.setdefault(figure))
-    return figures
 
 
 def test_the_pooled_iqm_is_scipys_and_weighs_each_environment_the_same():

@@ -32,14 +32,6 @@ def terminal(summary):
     return console.file.getvalue()
 
 
-@pytest.fixture
-def drawn(monkeypatch):
-    """The figures that a test draws, kept in place of being rendered."""
-    figures = {}
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.setdefault(figure))
-    return figures
-
-
 def test_a_whole_report(study):
     metrics, font_type = study(), matplotlib.rcParams["pdf.fonttype"]
     settings = {("Task", "dqn"): {"gamma": 0.9, "rate": 0}, ("Task", "gaussian"): {"gamma": 0.9, "rate": 0.1}}

@@ -60,6 +60,12 @@ def test_convolutions_equal_scipys_and_their_gradients_those_of_lax(kernel, stri
     assert_same_with_gradients(ours, theirs, x, weight, bias)
 
 
+@pytest.mark.parametrize("sides", [(20, 3, 12), (20, 12, 3), (4, 12, 12), (1, 3, 2), (20, 12, 12)])
+def test_the_thin_product_is_a_product(sides):
+    arguments = (np.float32(np.random.default_rng(0).normal(size=s)) for s in (sides[:2], sides[1:]))
+    assert_same_with_gradients(products.product, jnp.matmul, *arguments)
+
+
 def test_the_wide_product_is_a_product():
     arguments = (np.float32(np.random.default_rng(0).normal(size=s)) for s in [(4, 9), (3, 9), (1, 3)])
     assert_same_with_gradients(products.affine, lambda x, rows, bias: x @ rows.T + bias, *arguments)

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from steadyq.methods import resolve
 from steadyq.nn.dropout import (
@@ -86,3 +86,14 @@ def test_dropout_sits_on_the_input_and_between_hidden_layers():
         0.5,
         None,
     ]
+
+
+@pytest.mark.parametrize("rate", [1e-6, 0.1, 0.9])
+def test_the_concrete_mask_and_its_slope_are_those_of_the_papers_sigmoid(rate):
+    uniform = np.float32([1e-7, 0.05, 0.1, 0.12, 0.88, 0.9, 0.999999])
+    expected = special.expit((special.logit(rate) + special.logit(np.float64(uniform))) / 0.1)
+    layer = Concrete(rate, (1, 1))
+    np.testing.assert_allclose(layer.dropped(uniform[:-1]), expected[:-1], atol=1e-4)
+    slopes = jax.jacrev(lambda layer: layer.dropped(uniform))(layer).logit_rate
+    np.testing.assert_allclose(slopes[:-1], (10 * expected * (1 - expected))[:-1], atol=1e-3)
+    assert np.isfinite(slopes[-1])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from steadyq.nn.random import Stream
+from steadyq.nn.random import Stream, normal
 
 COUNT = 200_000
 KEY = Stream.DROPOUT.key(0)
@@ -27,7 +27,10 @@ def test_neighbouring_draws_are_uniform_and_independent(way):
 
 
 def test_gaussian_draws_are_normal():
-    assert stats.kstest(np.asarray(jax.random.normal(KEY, (COUNT,))), "norm").pvalue > 1e-3
+    draws = np.asarray(normal(KEY, (COUNT,)), float)
+    assert stats.kstest(draws, "norm").pvalue > 1e-3
+    assert draws.var() == pytest.approx(1, abs=0.01)
+    assert stats.kurtosis(draws) == pytest.approx(0, abs=0.05)
 
 
 def test_no_two_seeds_streams_or_steps_share_a_key():

@@ -177,3 +177,29 @@ def test_seeds_are_spread_over_the_devices_in_waves_that_fit_and_halved_if_they_
 def test_an_unknown_keyword_names_the_nearest():
     with pytest.raises(steadyq.InputError, match="'learnig_rate'; the nearest is 'learning_rate'"):
         steadyq.train("CartPole-v1", learnig_rate=0.1)
+
+
+def test_a_report_is_rebuilt_without_jax(results):
+    command = [sys.executable, "-X", "importtime", "-m", "steadyq", "report", results.path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "gaussian" in done.stdout
+    assert " jax" not in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is Linux's")
+def test_compilations_are_kept_and_a_damaged_one_does_no_harm(tmp_path):
+    def train():
+        code = (
+            "print(steadyq.train('FrozenLake-v1', 'sarsa', seeds=1, steps=200, quiet=True).metrics.to_csv())"
+        )
+        own = {name: x for name, x in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+        command = [sys.executable, "-c", f"import steadyq; {code}"]
+        done = subprocess.run(
+            command, env=own | {"XDG_CACHE_HOME": tmp_path}, capture_output=True, check=True
+        )
+        return done.stdout, done.stderr
+
+    first = train()
+    (program,) = tmp_path.glob("steadyq/*/jit__advance*-cache")
+    program.write_bytes(program.read_bytes()[:100])
+    assert train() == first

@@ -22,8 +22,12 @@ def taken(q: Array, actions: Array) -> Array:
 
 
 def best_value(q: Array, mask: Array | None) -> Array:
-    """The highest Q of a legal action. Where none is legal, nothing more can be earned."""
-    return q.max(-1) if mask is None else jnp.where(mask.any(-1), legal_only(q, mask).max(-1), 0)
+    return unless_stuck(legal_only(q, mask).max(-1), mask)
+
+
+def unless_stuck(value: Array, mask: Array | None) -> Array:
+    """Where no action is legal, nothing more can be earned."""
+    return value if mask is None else jnp.where(mask.any(-1), value, 0)
 
 
 def epsilon(settings: Settings, step: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from steadyq.agent.actions import legal_only, taken
+from steadyq.agent.actions import legal_only, taken, unless_stuck
 from steadyq.agent.optimizer import Optimizer
 from steadyq.agent.replay import Batch
 from steadyq.agent.targets import RULES, Target
@@ -59,9 +59,7 @@ class Learner(NamedTuple):
 
     def targets(self, settings: Settings, batch: Batch, key: Array) -> Array:
         value = piece(settings.target_rule, RULES)()(*self.both_q(settings, batch.successor, key))
-        if batch.successor.mask is not None:  # where no action is legal, nothing more can be earned
-            value = jnp.where(batch.successor.mask.any(-1), value, 0)
-        return batch.reward + batch.discount * value
+        return batch.reward + batch.discount * unless_stuck(value, batch.successor.mask)
 
     def goal(self, settings: Settings, batch: Batch, key: Array) -> Goal:
         targets, both_q = partial(self.targets, settings, key=key), partial(self.both_q, settings, key=key)

@@ -125,7 +125,7 @@ class Replay(eqx.Module):
             observation=self._observations(start),
             action=self._read(self.slots.action, start),
             reward=jnp.where(inside, gamma**offsets * rewards, 0).sum(0),
-            discount=jnp.where(terminated, 0, gamma**length),
+            discount=jnp.where(terminated, 0, jnp.where(inside, gamma, 1).prod(0)),
             successor=self._observations(start + length),
         )
 

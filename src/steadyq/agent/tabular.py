@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.agent.actions import epsilon, epsilon_greedy, legal_only
+from steadyq.agent.actions import epsilon, epsilon_greedy, legal_only, unless_stuck
 from steadyq.agent.replay import Transition
 from steadyq.envs.spaces import Interface, Observation
 from steadyq.nn.inputs import state_numbers
@@ -54,13 +54,9 @@ class TabularAgent(NamedTuple):
             if on_policy
             else _best(next_q[own], mask, tie_key)
         )
-        goes_on = ~transition.terminated & (True if mask is None else mask.any())
         # Of two tables, the other one values the action. Of one, index −1 is the table itself.
-        error = (
-            transition.reward
-            + settings.gamma * jnp.where(goes_on, next_q[own - 1, followed], 0)
-            - tables[entry]
-        )
+        value = jnp.where(transition.terminated, 0, unless_stuck(next_q[own - 1, followed], mask))
+        error = transition.reward + settings.gamma * value - tables[entry]
 
         updates = self.updates.at[entry].add(1)
         tables = tables.at[entry].add(settings.learning_rate / updates[entry] ** settings.rate_decay * error)

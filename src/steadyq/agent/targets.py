@@ -11,6 +11,7 @@ from jax import Array
 
 from steadyq.envs.spaces import Observation
 from steadyq.nn.network import QNetwork
+from steadyq.nn.products import in_memory
 from steadyq.settings import Settings
 
 
@@ -67,7 +68,10 @@ class Snapshots(NamedTuple):
         )
 
     def mean(self, network: QNetwork, observations: Observation, key: Array | None) -> Array:
-        each = jax.lax.map(lambda trained: network.holding(trained)(observations, key), self.trained)
+        def q_values(trained: Any) -> Array:
+            return network.holding(jax.tree.map(in_memory, trained))(observations, key)
+
+        each = jax.lax.map(q_values, self.trained)
         return each.mean(0, where=self.exists[:, None, None])
 
 

@@ -15,7 +15,7 @@ from steadyq.analysis import statistics
 from steadyq.analysis.drawing import Panel, Picture, draw, line_style
 from steadyq.analysis.figures import LABELS, REFERENCE
 from steadyq.analysis.text import printable
-from steadyq.settings import SweepPoint
+from steadyq.settings import SweepPoint, labelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,14 +42,12 @@ def sensitivity_figures(
             assert point
             # A sweep of the task runs across what are environments elsewhere in the report.
             row = point.env if "." in setting else env
-            others = [
-                f"{name}={x}"
+            others = {
+                name: x
                 for name, x in point.values.items()
                 if name != setting and ("." in setting or "." not in name)
-            ]
-            found[setting][row][point.method + (f" ({', '.join(others)})" if others else "")].append(
-                (value, seeds)
-            )
+            }
+            found[setting][row][labelled(point.method, others)].append((value, seeds))
 
     pictures = []
     for number, (setting, rows) in enumerate(found.items(), 1):

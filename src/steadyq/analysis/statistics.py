@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy import special
+import scipy  # It loads its parts on first use, so training does not wait for them.
 
 RESAMPLES = 2_000
 BATCH_ELEMENTS = 1_000_000  # Bounds memory however many seeds there are.
@@ -87,7 +87,7 @@ def compare_means(x: np.ndarray, y: np.ndarray, alpha: float) -> Difference:
     variances = np.array([sd(x), sd(y)]) ** 2 / sizes
     shares = variances / variances.sum() if variances.any() else np.full(2, 0.5)
     freedom = 1 / np.sum(shares**2 / (sizes - 1))
-    reach = float(special.stdtrit(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
+    reach = float(scipy.special.stdtrit(freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))
     t, p = _test(_welch_t, x, y, freedom, alpha)
     return Difference(estimate, estimate - reach, estimate + reach, t, p)
 
@@ -129,7 +129,7 @@ def _log_sd_ratio(x: np.ndarray, y: np.ndarray, alpha: float) -> Difference:
         kurtosis = max(float(mean(((sample - np.median(sample)) / sample.std()) ** 4)), 3)
         variance += (kurtosis - (size - 3) / size) / (4 * (size - 1))
     estimate = math.log(sd(x) / sd(y))
-    reach = float(special.stdtrit(len(x) + len(y) - 2, 1 - alpha / 2)) * math.sqrt(variance)
+    reach = float(scipy.special.stdtrit(len(x) + len(y) - 2, 1 - alpha / 2)) * math.sqrt(variance)
     return Difference(estimate, estimate - reach, estimate + reach)
 
 
@@ -145,7 +145,7 @@ def _test(
     The t distribution flatters a few seeds that either solve a task or fail it. Permutation assumes no shape.
     """
     t = float(statistic(x, y))
-    p = float(2 * special.stdtr(freedom, -abs(t)))
+    p = float(2 * scipy.special.stdtr(freedom, -abs(t)))
     if p > alpha:
         return t, p
     splits = _splits(np.sort(np.concatenate([x, y])), len(x))

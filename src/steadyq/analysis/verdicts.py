@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from steadyq.analysis.statistics import Difference, holm, smallest_p
 from steadyq.settings import Criteria
@@ -69,7 +69,11 @@ def _seeds_to_differ(evidence: Evidence, level: float) -> float:
     if abs(evidence.gain.t) < 1e-3:
         return math.inf
     fewest = next(seeds for seeds in count(2) if smallest_p(seeds, seeds) <= level)
-    return max(evidence.seeds * ((ndtri(1 - level / 2) + ndtri(POWER)) / evidence.gain.t) ** 2, fewest)
+    return max(
+        evidence.seeds
+        * ((scipy.special.ndtri(1 - level / 2) + scipy.special.ndtri(POWER)) / evidence.gain.t) ** 2,
+        fewest,
+    )
 
 
 def _seeds_to_match(evidence: Evidence, criteria: Criteria) -> float:
@@ -77,5 +81,9 @@ def _seeds_to_match(evidence: Evidence, criteria: Criteria) -> float:
     room = evidence.margin - abs(gain.estimate)
     if not room > 0 or math.isnan(gain.low):
         return math.inf
-    reach = (gain.high - gain.low) / 2 * (1 + ndtri(POWER) / ndtri(1 - criteria.alpha / 2))
+    reach = (
+        (gain.high - gain.low)
+        / 2
+        * (1 + scipy.special.ndtri(POWER) / scipy.special.ndtri(1 - criteria.alpha / 2))
+    )
     return max(evidence.seeds * (reach / room) ** 2, _fewest_seeds_to_match(criteria))

@@ -14,7 +14,7 @@ from jax import Array, lax
 from steadyq.envs.spaces import Interface
 from steadyq.errors import InputError
 from steadyq.nn.dropout import drop
-from steadyq.nn.layers import Dense, relu, through
+from steadyq.nn.layers import Dense, first_weights, relu, through
 from steadyq.nn.products import convolve, in_memory
 from steadyq.nn.tracing import is_off
 from steadyq.settings import Settings
@@ -54,10 +54,7 @@ class Convolution(eqx.Module):
     brightest: float = eqx.field(static=True)  # the input that counts as 1
 
     def __init__(self, settings: Settings, channels: int, shape: Shape, key: Array, brightest: float = 1):
-        inputs, (weight_key, bias_key) = channels * shape.kernel**2, jax.random.split(key)
-        bound = 1 / math.sqrt(inputs)
-        self.weight = jax.random.uniform(weight_key, (inputs, shape.filters), jnp.float32, -bound, bound)
-        self.bias = jax.random.uniform(bias_key, (1, shape.filters), jnp.float32, -bound, bound)
+        self.weight, self.bias = first_weights(key, channels * shape.kernel**2, shape.filters)
         noisy = settings.image_dropout in ("spatial", "maxpool") and not is_off(settings.dropout_rate)
         self.dropout = (
             MapDropout(settings.image_dropout, jnp.float32(settings.dropout_rate)) if noisy else None

@@ -11,9 +11,11 @@ from jax.lax import stop_gradient
 from jax.scipy.special import logit
 from jax.typing import ArrayLike
 
+from steadyq.nn.products import product
+from steadyq.nn.random import normal
 from steadyq.settings import Settings
 
-CONCRETE_TEMPERATURE = 0.1
+CONCRETE_SHARPNESS = 10  # 1 / temperature
 
 
 class Dropout(eqx.Module):
@@ -75,21 +77,21 @@ class Standard(FixedRate):
     """Srivastava et al. 2014, in the inverted form: the units that stay are scaled up in training."""
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return drop(x, self.rate, key) @ weight
+        return product(drop(x, self.rate, key), weight)
 
 
 class DropConnect(FixedRate):
     """Wan et al. 2013, with one mask on the weights for the whole batch."""
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return x @ drop(weight, self.rate, key)
+        return product(x, drop(weight, self.rate, key))
 
 
 class Gaussian(FixedRate):
     """Srivastava et al. 2014: Gaussian noise with the mean and variance of standard dropout."""
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return _jitter(x, self.alpha, key) @ weight
+        return product(_jitter(x, self.alpha, key), weight)
 
 
 class Fast(FixedRate):
@@ -106,7 +108,7 @@ class Variational(LearnedAlpha):
         self.logit_alpha = jnp.full((1, shape[0]), logit(rate / (1 - rate)), jnp.float32)
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
-        return _jitter(x, self.alpha, key) @ weight
+        return product(_jitter(x, self.alpha, key), weight)
 
 
 class VariationalB(LearnedAlpha):
@@ -132,11 +134,13 @@ class Concrete(Dropout):
         return jax.nn.sigmoid(self.logit_rate)
 
     def dropped(self, uniform: Array) -> Array:
-        return jax.nn.sigmoid((self.logit_rate + logit(uniform)) / CONCRETE_TEMPERATURE)
+        """sigmoid((logit(p) + logit(u)) / temperature), without a logarithm for each unit."""
+        odds_of_staying = jnp.exp(-self.logit_rate) * (1 / uniform - 1)
+        return 1 / (1 + jnp.minimum(odds_of_staying, 50) ** CONCRETE_SHARPNESS)  # capped against overflow
 
     def __call__(self, x: Array, weight: Array, key: Array) -> Array:
         uniform = jax.random.uniform(key, x.shape, x.dtype, 1e-7, 1 - 1e-7)
-        return (x * (1 - self.dropped(uniform)) / (1 - self.rate)) @ weight
+        return product(x * (1 - self.dropped(uniform)) / (1 - self.rate), weight)
 
     def penalty(self, weight: Array, settings: Settings) -> Array:
         rate, log_sigmoid = self.rate, jax.nn.log_sigmoid
@@ -159,11 +163,11 @@ def drop(x: Array, rate: Array, key: Array) -> Array:
 
 
 def _jitter(x: Array, alpha: Array, key: Array) -> Array:
-    return x * (1 + jnp.sqrt(alpha) * jax.random.normal(key, x.shape, x.dtype))
+    return x * (1 + jnp.sqrt(alpha) * normal(key, x.shape))
 
 
 def _draw_outputs(mean: Array, variance: Array, key: Array) -> Array:
-    return mean + jnp.sqrt(variance + 1e-8) * jax.random.normal(key, mean.shape, mean.dtype)
+    return mean + jnp.sqrt(variance + 1e-8) * normal(key, mean.shape)
 
 
 DROPOUTS: dict[str, type[Dropout]] = {

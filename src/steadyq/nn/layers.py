@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import ClassVar
 
@@ -13,7 +14,7 @@ from jax import Array
 
 from steadyq.imports import piece
 from steadyq.nn.dropout import DROPOUTS, Dropout
-from steadyq.nn.products import affine
+from steadyq.nn.products import affine, product
 from steadyq.nn.tracing import is_off
 from steadyq.settings import Settings
 
@@ -47,12 +48,10 @@ class Dense(eqx.Module):
     def __init__(
         self, settings: Settings, inputs: int, outputs: int, key: Array, rate: float = 0.0, wide: bool = False
     ):
-        bound = 1 / math.sqrt(inputs)
-        weight_key, bias_key = jax.random.split(key)
         self.wide, self.transposed = wide and inputs > outputs, inputs > outputs
         shape = (outputs, inputs) if self.transposed else (inputs, outputs)
-        self.stored = jax.random.uniform(weight_key, shape, jnp.float32, -bound, bound)
-        self.bias = jax.random.uniform(bias_key, (1, outputs), jnp.float32, -bound, bound)
+        weight, self.bias = first_weights(key, inputs, outputs)
+        self.stored = weight.reshape(shape)
         noiseless = settings.dropout == "none" or is_off(rate)
         self.dropout = None if noiseless else piece(settings.dropout, DROPOUTS)(rate, (inputs, outputs))
 
@@ -63,7 +62,7 @@ class Dense(eqx.Module):
 
     def __call__(self, x: Array, key: Array | None = None) -> Array:
         if self.dropout is None or key is None:
-            return affine(x, self.stored, self.bias) if self.wide else x @ self.weight + self.bias
+            return affine(x, self.stored, self.bias) if self.wide else product(x, self.weight) + self.bias
         return self.dropout(x, self.weight, key) + self.bias
 
 
@@ -85,6 +84,13 @@ class MLP(Network):
     def __call__(self, x: Array, key: Array | None) -> Array:
         x = self.layers[0](x, None if key is None else jax.random.fold_in(key, 0))
         return through(self.layers[1:], x, key, self.normalises)
+
+
+def first_weights(key: Array, inputs: int, outputs: int) -> tuple[Array, Array]:
+    """A layer's weight and bias, uniform within ±1 / √inputs."""
+    bound, (weight_key, bias_key) = 1 / math.sqrt(inputs), jax.random.split(key)
+    draw = partial(jax.random.uniform, dtype=jnp.float32, minval=-bound, maxval=bound)
+    return draw(weight_key, (inputs, outputs)), draw(bias_key, (1, outputs))
 
 
 def through(layers: Sequence[Dense], x: Array, key: Array | None, normalises: bool) -> Array:

@@ -1,11 +1,11 @@
-"""Convolutions and wide products, arranged for the CPU.
+"""Products and convolutions, arranged for the CPU.
 
 Inside a compiled loop, XLA runs the gradients of `lax.conv` about 20 times slower than outside one.
 So a convolution is a gather of patches and a product, with its gradients written out.
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,31 @@ import numpy as np
 from jax import Array, lax
 
 CACHED_FLOATS = 2**19  # patches are made for a few images at a time, so that they stay in the cache
+THIN = 8  # a matrix with a side no longer than this is not worth a library's packing
+
+
+@jax.custom_vjp
+def product(x: Array, weight: Array) -> Array:
+    """`x @ weight`, faster where there are only a few features or actions."""
+    return _thin_product(x, weight)
+
+
+def _thin_product(left: Array, right: Array) -> Array:
+    if not _on_cpu(left) or len(left) == 1:
+        return left @ right
+    if len(right) <= THIN:  # a few outer products fuse with the bias and the ReLU that follow
+        return reduce(jnp.add, (left[:, i, None] * right[None, i] for i in range(len(right))))
+    return (in_memory(left) if len(left) <= THIN else left) @ right
+
+
+def _product_gradients(operands: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, weight = operands
+    inputs, outputs = weight.shape
+    of_weight = _thin_product(slope.T, x).T if inputs > outputs else _thin_product(x.T, slope)
+    return _thin_product(slope, weight.T), of_weight
+
+
+product.defvjp(lambda *given: (product(*given), given), _product_gradients)
 
 
 def convolve(images: Array, weight: Array, bias: Array, kernel: int, stride: int) -> Array:

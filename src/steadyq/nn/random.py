@@ -7,6 +7,7 @@ which fuse into whatever consumes the bits. It is for simulation, not for secret
 
 import math
 from enum import IntEnum, auto
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,10 @@ import numpy as np
 from jax import Array
 from jax.extend.random import define_prng_impl
 from jax.typing import ArrayLike
+
+from steadyq.nn.products import in_memory
+
+QUANTILE_BITS = 12
 
 
 class Stream(IntEnum):
@@ -33,6 +38,16 @@ class Stream(IntEnum):
         """A function of seed and step alone: no generator state has to be carried or saved."""
         root = jax.random.key(seed, impl=_GENERATOR)
         return jax.random.fold_in(jax.random.fold_in(root, self.value), step)
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """One of 4,096 evenly spaced quantiles, which a CPU looks up faster than it inverts the CDF."""
+    quantiles = np.array(
+        [NormalDist().inv_cdf((n + 0.5) / 2**QUANTILE_BITS) for n in range(2**QUANTILE_BITS)]
+    )
+    places = in_memory(jnp.int32(jax.random.bits(key, shape, jnp.uint32) >> 32 - QUANTILE_BITS))
+    table = jnp.float32(quantiles / quantiles.std())
+    return table.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _scramble(x: Array) -> Array:

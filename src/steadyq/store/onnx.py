@@ -148,8 +148,6 @@ class _Graph:
                 return node(
                     "Slice", *x, self.sizes(options["start_indices"]), self.sizes(options["limit_indices"])
                 )
-            case "tile":
-                return node("Tile", *x, self.sizes(options["reps"]))
             case "conv_general_dilated" if _is_plain(options):
                 image, filters = (
                     node("Transpose", x[0], perm=[0, 3, 1, 2]),

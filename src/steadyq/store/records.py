@@ -6,7 +6,7 @@ from those files, so a study can stop between any two writes and be in order.
 
 import json
 import shutil
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +15,11 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from steadyq.errors import InputError
-from steadyq.nn.weights import Weights
 from steadyq.store.checkpoints import Checkpoints, intact
 from steadyq.store.folder import Folder, file_name
 from steadyq.store.manifest import FORMAT_VERSION, Arm, Manifest
 from steadyq.store.tables import RunHistory, read_table, tabulate
-from steadyq.training.history import History
-from steadyq.training.loop import Run
+from steadyq.training.history import History, Run
 
 Files = MutableMapping[str, bytes]
 MANIFEST, FIRST_WEIGHTS = "study.json", "policies/start.safetensors"
@@ -67,16 +65,16 @@ class Records:
     def has_finished(self, arm: Arm, seed: int) -> bool:
         return self._run_name(arm, seed) in self.files
 
-    def weights(self, arm: Arm, seed: int) -> Weights:
+    def weights(self, arm: Arm, seed: int) -> dict[str, Any]:
         return self._arrays(self._run_name(arm, seed))
 
     @property
-    def first_weights(self) -> Weights:
+    def first_weights(self) -> Mapping[str, Any]:
         """Those of the policy that the study trains further."""
         return self._arrays(FIRST_WEIGHTS)
 
     @first_weights.setter
-    def first_weights(self, weights: Weights) -> None:
+    def first_weights(self, weights: Mapping[str, Any]) -> None:
         self.files[FIRST_WEIGHTS] = safetensors.numpy.save(dict(weights))
 
     def checkpoints(self, arm: Arm) -> Checkpoints | None:

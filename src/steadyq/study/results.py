@@ -1,27 +1,28 @@
-"""A study's results: its tables, its policies and its report."""
+"""A study's results: its tables, its policies and its report. Only a policy waits for JAX to load."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from steadyq import analysis
-from steadyq.agent.policy import Origin, Policy, Score
 from steadyq.analysis.aligning import aligned
-from steadyq.envs.exact import optimal_values
-from steadyq.envs.gridworld import Gridworld
 from steadyq.errors import InputError, unknown
 from steadyq.methods import parts
-from steadyq.nn.weights import Weights
 from steadyq.settings import Criteria
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Arm
 from steadyq.store.records import Records
 from steadyq.store.tables import EPISODES, METRICS
+
+if TYPE_CHECKING:
+    from steadyq.agent.policy import Policy
 
 
 class Results:
@@ -54,6 +55,8 @@ class Results:
 
     def policy(self, method: str | None = None, seed: int | None = None, *, env: str | None = None) -> Policy:
         """The final policy of a run. If several runs fit, it is the one whose last evaluation is best."""
+        from steadyq.agent.policy import Origin, Policy, Score
+
         arms = self._arms(method, env)
         on_env = self.metrics[self.metrics.env == arms[0].env]
         if not any(self.records.has_finished(arm, number) for arm in arms for number in arm.seeds):
@@ -69,11 +72,13 @@ class Results:
         arm = next(arm for arm in arms if arm.method == method)
         origin = Origin(arm.env, arm.source, arm.method, int(seed), arm.names)
 
-        def all_seeds() -> list[Weights]:
+        def all_seeds() -> list[dict[str, Any]]:
             return [self.records.weights(arm, number) for name, number in ranking if name == method]
 
-        weights = self.records.weights(arm, seed)
-        return Policy(arm.settings, arm.interface, weights, origin, self._fresh_score(origin), all_seeds)
+        own = "kind == 'test' and env == @arm.env and method == @method and seed == @seed"
+        returns = self.episodes.query(own)["return"]
+        score = Score(float(returns.mean()), float(returns.std() / np.sqrt(len(returns))), len(returns))
+        return Policy(arm.settings, arm.interface, self.records.weights(arm, seed), origin, score, all_seeds)
 
     def comparison(self, **criteria: Any) -> analysis.Comparison:
         """What the report is made from, with any changes to the study's own criteria."""
@@ -120,11 +125,6 @@ class Results:
             if cut := len(self.episodes.query("env == @env and kind == 'eval' and length == @limit")):
                 yield f"On {env}, {cut:,} evaluation episodes were cut at eval_max_steps={limit:,}."
 
-    def _fresh_score(self, run: Origin) -> Score:
-        own = "kind == 'test' and env == @run.env and method == @run.method and seed == @run.seed"
-        returns = self.episodes.query(own)["return"]
-        return Score(float(returns.mean()), float(returns.std() / np.sqrt(len(returns))), len(returns))
-
     def _arms(self, method: str | None, env: str | None) -> list[Arm]:
         envs = list(dict.fromkeys(arm.env for arm in self.records.manifest.arms))
         if env is None and len(envs) > 1:
@@ -142,15 +142,14 @@ class Results:
         raise unknown("method", str(method), (arm.method for arm in arms))
 
 
-Trained = str | os.PathLike[str] | Results | Policy
+Trained: TypeAlias = "str | os.PathLike[str] | Results | Policy"
 
 
 def policy_of(
     trained: Trained, method: str | None = None, seed: int | None = None, env: str | None = None
 ) -> Policy:
-    if isinstance(trained, Policy):
-        return trained
-    return (trained if isinstance(trained, Results) else load(trained)).policy(method, seed, env=env)
+    opened = load(trained) if isinstance(trained, str | os.PathLike) else trained
+    return opened.policy(method, seed, env=env) if isinstance(opened, Results) else opened
 
 
 def load(path: str | os.PathLike[str]) -> Results:
@@ -167,6 +166,9 @@ def _sound_runs_best_first(metrics: pd.DataFrame) -> list[tuple[str, int]]:
 
 def _grid_values(gamma: float) -> np.ndarray:
     """V* of the paper's grid as it is drawn: the top row first, and nothing in the goal."""
+    from steadyq.envs.exact import optimal_values
+    from steadyq.envs.gridworld import Gridworld
+
     grid = Gridworld()
     values = optimal_values(grid.model(), gamma)
     assert values is not None

@@ -23,7 +23,7 @@ from steadyq.study.seeds import USUAL_SEEDS, Seeds
 from steadyq.study.sweeps import plan_study
 
 Out = str | os.PathLike[str] | None
-PAPER = Path(__file__).parent.parent / "studies/paper.toml"
+PAPER = Path(__file__).with_name("paper.toml")
 
 
 def train(
@@ -33,7 +33,7 @@ def train(
     seeds: Seeds | None = None,
     seed: int | None = None,
     out: Out = None,
-    init_from: Trained | None = None,
+    init_from: "Trained | None" = None,
     quiet: bool = False,
     **settings: Any,
 ) -> Results:

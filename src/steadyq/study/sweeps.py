@@ -8,7 +8,7 @@ from typing import Any
 
 from steadyq.errors import InputError, located
 from steadyq.methods import reads, refuse_merged, refuse_unused
-from steadyq.settings import MAX_ENVS, MAX_METHODS, Settings, SweepPoint
+from steadyq.settings import MAX_ENVS, MAX_METHODS, Settings, SweepPoint, labelled
 from steadyq.store.manifest import Arm
 from steadyq.study.files import TASK, Choice, Section, assigned
 from steadyq.study.plan import Planned, Planner
@@ -27,7 +27,7 @@ def plan_study(top: Section, overrides: Section) -> list[Planned]:
         tasks = {name: choice for name, choice in shared.items() if name.startswith(TASK)}
         for task in _points(tasks, MAX_ENVS):
             fixed = assigned(_fixed(shared) | task)
-            planner = Planner(env.rest.get("env", label), _label(label, task), fixed, None)
+            planner = Planner(env.rest.get("env", label), labelled(label, task), fixed, None)
             with located(env.key):
                 usual = {planner.default_method(): Section("", {}, {})}  # which also tries the environment
             methods = (top.rest | env.rest).get("methods", usual)
@@ -76,7 +76,7 @@ def _arms(
         seen.append(values)
         swept = family.values | values
         yield planner.arm(
-            _label(family.method, values),
+            labelled(family.method, values),
             planner.resolve(names, fixed | point),
             seeds,
             recipe=names,
@@ -95,8 +95,3 @@ def _points(choices: Choices, limit: int) -> list[dict[str, Any]]:
     if (count := math.prod(map(len, swept.values()))) > limit:
         raise InputError(f"sweeping {' and '.join(swept)} makes {count:,} combinations; the limit is {limit}")
     return [dict(zip(swept, values, strict=True)) for values in product(*swept.values())]
-
-
-def _label(name: str, point: Mapping[str, Any]) -> str:
-    values = ", ".join(f"{setting.removeprefix('env_kwargs.')}={x}" for setting, x in point.items())
-    return f"{name} ({values})" if point else name

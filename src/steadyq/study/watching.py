@@ -10,7 +10,7 @@ from rich.progress import Progress, TimeElapsedColumn
 
 from steadyq.store.manifest import Arm
 from steadyq.study.places.work import News, Work
-from steadyq.training.loop import Run
+from steadyq.training.history import Run
 
 SECONDS_BETWEEN_LINES = 15
 Callback = Callable[[dict[str, Any]], object]
@@ -21,9 +21,7 @@ class Watcher:
 
     def __init__(self, work: Sequence[Work], callbacks: Sequence[Callback], quiet: bool):
         self._callbacks = callbacks
-        self._reached = {
-            (w.arm.env, w.arm.method, seed): step for w in work for seed, step in w.reached().items()
-        }
+        self._reached = {(w.arm.env, w.arm.method, seed): w.step for w in work for seed in w.seeds}
         self._total = sum(w.arm.settings.steps * len(w.seeds) for w in work) - sum(self._reached.values())
         self._steps = self._finished = 0
         self._began = self._last_line = time.monotonic()

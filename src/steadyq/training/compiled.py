@@ -20,8 +20,8 @@ from steadyq.nn.network import QFunction
 from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
-from steadyq.training.evaluation import Evaluation, Rollouts, horizon, measure
-from steadyq.training.history import History
+from steadyq.training.evaluation import Rollouts, horizon, measure
+from steadyq.training.history import Evaluation, History
 
 CHUNK = 1_000  # the most steps per call; progress and interrupts come between calls
 NOT_FINITE = InputError("a reward or an observation is not a finite number")

@@ -60,10 +60,3 @@ def measure(settings: Settings, rollouts: Rollouts, optimal: Array | None) -> di
         "start_q": rollouts.value[0].mean(),
         "start_bias": error[0].mean(),
     }
-
-
-class Evaluation(NamedTuple):
-    returns: Any
-    lengths: Any
-    steps: Any  # all that were taken, overtime included
-    metrics: dict[str, Any]

@@ -1,15 +1,13 @@
-"""What one run records: its episodes and its evaluations."""
+"""What one run records: its episodes and its evaluations. Reading them needs no JAX."""
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import takewhile
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from steadyq.training.evaluation import Evaluation
 
 KINDS = ("train", "eval", "test")
 
@@ -19,6 +17,13 @@ class Episode(NamedTuple):
     step: int
     total: float
     length: int
+
+
+class Evaluation(NamedTuple):
+    returns: Any
+    lengths: Any
+    steps: Any  # all that were taken, overtime included
+    metrics: dict[str, Any]
 
 
 class History:
@@ -91,3 +96,9 @@ class History:
     def _add_episodes(self, kind: str, evaluation: Evaluation) -> None:
         played = zip(evaluation.returns.tolist(), evaluation.lengths.tolist(), strict=True)
         self.episodes += (Episode(kind, self._open.step, total, length) for total, length in played)
+
+
+class Run(NamedTuple):
+    seed: int
+    history: History
+    weights: Mapping[str, Any]

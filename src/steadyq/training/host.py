@@ -29,8 +29,8 @@ from steadyq.nn.random import Stream
 from steadyq.nn.weights import Weights
 from steadyq.settings import Settings
 from steadyq.training.episodes import Episode, info_metrics, play
-from steadyq.training.evaluation import Evaluation, Rollouts, horizon, measure
-from steadyq.training.history import History
+from steadyq.training.evaluation import Rollouts, horizon, measure
+from steadyq.training.history import Evaluation, History
 
 OVERTIME_EPISODES = 3  # steps are dear here, so only so many episodes go on past the time limit
 

@@ -11,7 +11,7 @@ from steadyq.nn.weights import Weights, weights_of
 from steadyq.settings import Settings
 from steadyq.training.checkpointing import Checkpointer, Storage
 from steadyq.training.compiled import CHUNK, CompiledDriver
-from steadyq.training.history import History
+from steadyq.training.history import History, Run
 from steadyq.training.host import HostDriver
 
 
@@ -19,12 +19,6 @@ class Job(NamedTuple):
     task: Task
     settings: Settings
     first_weights: Weights  # to start from, in place of random ones; usually empty
-
-
-class Run(NamedTuple):
-    seed: int
-    history: History
-    weights: Weights
 
 
 def train_seeds(

@@ -4,6 +4,7 @@ import math
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -12,7 +13,7 @@ import jax
 from steadyq.errors import RunError
 from steadyq.store.manifest import Arm
 from steadyq.study.places.memory import available_bytes, how_many_fit
-from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed
+from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed, drain
 
 _GLOBAL_GENERATORS = threading.Lock()  # a run on Gymnasium seeds them, and threads would share them
 
@@ -55,14 +56,13 @@ class Accelerator:
             finally:
                 idle.append(device)
 
-        def pass_on_news() -> None:
-            while not news.empty():
-                listen(news.get())
-
         with ThreadPoolExecutor(len(self.devices)) as threads:
             try:
                 yield from as_completed(
-                    lambda work: threads.submit(do, work), queue, len(self.devices), pass_on_news
+                    lambda work: threads.submit(do, work),
+                    queue,
+                    len(self.devices),
+                    partial(drain, news, listen),
                 )
             finally:
                 stopped.set()

@@ -28,7 +28,7 @@ from steadyq.study.places.accelerator import Accelerator, do_in_waves, suits_acc
 from steadyq.study.places.connecting import connect
 from steadyq.study.places.cores import WORKER_ENVIRONMENT, compute_in_this_thread
 from steadyq.study.places.memory import WORKER_BYTES, how_many_fit, run_bytes
-from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed
+from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed, unsendable
 from steadyq.training.history import History
 
 RETRIES = 10  # nodes get pre-empted, and each try goes on from the last one's checkpoint
@@ -45,6 +45,7 @@ class Cluster:
         self._nodes = [
             node["Resources"] for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]
         ]
+        self._cores = int(sum(node["CPU"] for node in self._nodes))
         self._gpus = int(sum(node.get("GPU", 0) for node in self._nodes)) if _jax_may_use_gpus() else 0
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         desk: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=RETRIES)(Desk)
@@ -61,7 +62,7 @@ class Cluster:
             how_many_fit(
                 arm, max(node["memory"] for node in self._nodes) // MEMORY_STEP * MEMORY_STEP, WORKER_BYTES
             )
-        return int(sum(node["CPU"] for node in self._nodes))
+        return self._cores
 
     def group_size(self, arm: Arm, runs: int) -> int:
         return math.ceil(runs / self._gpus) if self._on_gpu(arm) and arm.compiled else 1
@@ -76,7 +77,7 @@ class Cluster:
                     listen(news)
                 asked, asked_at = self._desk.collect.remote(), time.monotonic()
 
-        room = max(FEWEST_SUBMITTED, 2 * int(sum(node["CPU"] for node in self._nodes)))
+        room = max(FEWEST_SUBMITTED, 2 * self._cores)
         try:
             yield from as_completed(self._submit, queue, room, pass_on_news)
         except ray.exceptions.RayTaskError as error:
@@ -108,7 +109,7 @@ class Cluster:
         try:
             task = self._tasks[arm.env, arm.method].remote(work, self._desk, on_gpu, _versions())
         except TypeError as error:
-            raise RunError(f"your code could not be sent to a worker process: {error.__cause__}") from error
+            raise unsendable(error.__cause__) from error
         self._running.add(task)
         future = task.future()
         future.add_done_callback(lambda _: self._running.discard(task))

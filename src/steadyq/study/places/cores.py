@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 from concurrent.futures import Future
+from functools import partial
 from itertools import chain, groupby, islice
 from types import CodeType
 from typing import Any
@@ -21,10 +22,26 @@ from loky.process_executor import TerminatedWorkerError
 from steadyq.errors import RunError
 from steadyq.store.manifest import Arm
 from steadyq.study.places.memory import WORKER_BYTES, available_bytes, how_many_fit
-from steadyq.study.places.work import Listener, News, Outcome, Outcomes, Queue, Work, as_completed
+from steadyq.study.places.work import (
+    Listener,
+    News,
+    Outcome,
+    Outcomes,
+    Queue,
+    Work,
+    as_completed,
+    drain,
+    unsendable,
+)
 
-# Threads gain nothing on matrices this small, and with one thread the bits don't depend on the core count.
-WORKER_ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
+WORKER_ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    # Threads gain nothing on matrices this small, and with one the bits don't depend on the core count.
+    "PJRT_NPROC": "1",
+    "OMP_NUM_THREADS": "1",
+    # On some Intel CPUs, XLA logs a false error for each program in the cache (jax#38445).
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
 # cloudpickle drops them from a script's functions, and the user's traceback would then lead nowhere.
 KEEP_FILE_NAMES = {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}
 
@@ -50,21 +67,17 @@ class Cores:
         return 1
 
     def execute(self, queue: Queue, listen: Listener) -> Outcomes:
-        def pass_on_news() -> None:
-            while not self._news.empty():
-                listen(self._news.get())
-
         try:
             for fitting, share in groupby(queue, lambda work: self.at_once(work.arm)):
                 first = list(islice(share, fitting))
                 self._resize(len(first))
                 room = 2 * len(first)  # each worker's next run waits ready
+                pass_on_news = partial(drain, self._news, listen)
                 yield from as_completed(self._submit, chain(first, share), room, pass_on_news)  # noqa: B031
         except TerminatedWorkerError as error:
             raise RunError("a worker process died, perhaps for lack of memory") from error
         except (loky.BrokenProcessPool, pickle.PicklingError) as error:
-            cause = str(error.__cause__).strip('"\n').splitlines()[-1]
-            raise RunError(f"your code could not be sent to a worker process: {cause}") from error
+            raise unsendable(str(error.__cause__).strip('"\n').splitlines()[-1]) from error
 
     def close(self) -> None:
         if self._workers:

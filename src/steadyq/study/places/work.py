@@ -3,15 +3,16 @@
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import groupby, islice
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from steadyq.errors import RunError
 from steadyq.store.manifest import Arm
+from steadyq.study.places.compilations import keep_compilations
 from steadyq.training.checkpointing import Storage
-from steadyq.training.history import History
-from steadyq.training.loop import Job, Run, train_seeds
+from steadyq.training.history import History, Run
+from steadyq.training.loop import Job, train_seeds
 
 
 class News(NamedTuple):
@@ -34,6 +35,7 @@ class Work(NamedTuple):
     job: Job
     seeds: Sequence[int]
     checkpoints: Storage | None
+    step: int = 0  # where the checkpoints stand
 
     def do(self, tell: Listener) -> Outcome:
         """A failing environment ends its own runs, and no others."""
@@ -45,23 +47,22 @@ class Work(NamedTuple):
                 )
                 tell(News(self.arm.env, self.arm.method, step, dict(zip(self.seeds, rows, strict=True))))
 
+        keep_compilations()
         try:
             return train_seeds(self.job, self.seeds, progress, self.checkpoints)
         except RunError as error:
             return error
 
-    def reached(self) -> dict[int, int]:
-        """The step of each seed's checkpoint."""
-        return {seed: self.checkpoints.history(seed).step if self.checkpoints else 0 for seed in self.seeds}
-
     def in_waves(self, size: int) -> Iterator["Work"]:
         """Pieces of up to `size` seeds that have all come equally far, the furthest first."""
-        reached = self.reached()
+        reached = {
+            seed: self.checkpoints.history(seed).step if self.checkpoints else 0 for seed in self.seeds
+        }
         bare = self.arm.model_copy(update={"seeds": ()})  # or each piece would grow with the study
-        for _, level in groupby(sorted(self.seeds, key=lambda seed: -reached[seed]), reached.get):
+        for step, level in groupby(sorted(self.seeds, key=lambda seed: -reached[seed]), reached.__getitem__):
             seeds = list(level)
             for wave in np.array_split(seeds, -(-len(seeds) // size)):
-                yield self._replace(arm=bare, seeds=wave.tolist())
+                yield self._replace(arm=bare, seeds=wave.tolist(), step=step)
 
 
 Queue = Iterator[Work]
@@ -93,3 +94,13 @@ def as_completed(
         for future in sorted(done, key=lambda future: future.exception() is not None):
             yield pending.pop(future), future.result()
         pass_on_news()
+
+
+def drain(news: Any, listen: Listener) -> None:
+    """Pass on what a queue holds."""
+    while not news.empty():
+        listen(news.get())
+
+
+def unsendable(cause: object) -> RunError:
+    return RunError(f"your code could not be sent to a worker process: {cause}")

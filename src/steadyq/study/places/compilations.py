@@ -1,0 +1,23 @@
+"""Compiled programs are kept on disk, so that a later command starts sooner."""
+
+import platform
+import warnings
+from functools import cache
+
+import jax
+from platformdirs import user_cache_path
+
+MAX_BYTES = 2**28  # the programs that were used longest ago make room
+
+
+@cache
+def keep_compilations() -> None:
+    """In a process that trains, unless the user has given JAX a cache."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    # The programs suit one kind of processor, and a cluster's nodes may share a home folder.
+    jax.config.update("jax_compilation_cache_dir", str(user_cache_path("steadyq") / platform.node()))
+    jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # JAX compiles what it cannot read or write there, so a full or read-only home is no fault.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

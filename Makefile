@@ -23,6 +23,8 @@ peers: $(PEERS)
 
 bench: .venv/installed peers
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/sizes.py
+	$(BIN)/python benchmarks/calls.py
 	$(BIN)/python benchmarks/step_cost.py
 
 .venv/installed: pyproject.toml constraints.txt

@@ -50,14 +50,11 @@ def peers():
         print(f"| {name} | {rate:,.0f} | {spread} | {ours / rate:.2f}× | {share:.0%} |")
 
 
-def commands():
-    print("\n| Command | Seconds | Peak GB |\n|---|---|---|")
-    short = "train CartPole-v1 dqn --steps 2000"
-    folder = ROOT / f"runs/benchmark-{time.strftime('%Y%m%d-%H%M%S')}"
-    for index, arguments in enumerate(["--help", f"{short} --seeds 10", f"{short} --seeds 100", "paper"]):
-        seconds, memory = command_cost([*arguments.split(), "--out", folder / str(index)])
-        print(f"| `steadyq {arguments}` | {seconds:.1f} | {memory:.2f} |", flush=True)
+def paper():
+    folder = ROOT / f"runs/paper-{time.strftime('%Y%m%d-%H%M%S')}"
+    seconds, memory = command_cost(["paper", "--out", folder])
+    print(f"\n`steadyq paper` takes {seconds:.0f} s and {memory:.2f} GB, and wrote {folder}")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, peers, commands)
+    run_parts(__doc__, peers, paper)

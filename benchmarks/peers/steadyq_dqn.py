@@ -1,4 +1,4 @@
-"""steadyq through its public call. The time of one update on each core, which is all start-up, is taken off."""
+"""steadyq through its public call. The time of a run that is all start-up is taken off."""
 
 import time
 

@@ -3,11 +3,13 @@
 import argparse
 import json
 import time
+import timeit
 from contextlib import contextmanager
 
 BUFFER_SIZE, LEARNING_STARTS = 100_000, 1_000
 LEARNING_RATE, GAMMA, TARGET_RATE = 5e-4, 0.99, 0.01
 EPSILON_END, EXPLORATION_FRACTION = 0.05, 0.2
+MANY = 10_000  # observations in a large call of predict
 WARM_UP = LEARNING_STARTS  # on pixels, the steps that are not timed; the last few of them update
 PIXELS = {
     "learning_starts": WARM_UP - 20,
@@ -41,3 +43,14 @@ def timed(request):
     start = time.perf_counter()
     yield
     report(request, time.perf_counter() - start)
+
+
+def fastest(call, number=1):
+    return min(timeit.repeat(call, number=number, repeat=3)) / number
+
+
+def per_step(play):
+    """Policies differ in how long they last. `play` returns its steps."""
+    start = time.perf_counter()
+    steps = play()
+    return (time.perf_counter() - start) / steps

@@ -63,6 +63,15 @@ def test_a_loaded_policy_is_the_trained_one(results):
         policy.predict([1, 2, 3])
 
 
+@pytest.mark.parametrize("size", [0, 3, 5_000])
+def test_a_batch_of_any_size_gets_each_observations_own_values(results, size):
+    policy, batch = results.policy("gaussian"), np.random.default_rng(0).normal(size=(size, 4))
+    q = policy.q_values(batch)
+    assert q.shape == policy.uncertainty(batch).sd.shape == (size, 2)
+    for row in range(size - 1, -1, -1_000):
+        np.testing.assert_allclose(q[row], policy.q_values(batch[row]), atol=1e-5)
+
+
 def test_the_best_seed_is_picked_on_one_set_of_episodes_and_scored_on_another(results):
     policy = results.policy("dqn")
     final = results.metrics.query("method == 'dqn' and step == 300").set_index("seed").eval_return

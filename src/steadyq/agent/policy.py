@@ -17,6 +17,7 @@ from steadyq.nn.weights import Weights, with_weights
 from steadyq.settings import Settings
 
 DROPOUT_SAMPLES = 100
+BLOCK = 2_048  # observations at a time
 
 
 class Score(NamedTuple):
@@ -59,9 +60,8 @@ class Policy:
         self.settings, self.interface, self.origin, self.score = settings, interface, origin, score
         self.network = self._on_cpu(weights)
         self._actions = interface.action_table()
-        self._q_values = jax.jit(
-            lambda batch: self.network(batch)
-        )  # with its weights compiled in, a call is cheaper
+        # With its weights compiled in, a call is cheaper.
+        self._q_values = jax.jit(lambda batch: self.network(batch))
         self._all_seeds = cache(lambda: [self._on_cpu(each) for each in all_seeds()])
 
     def __repr__(self) -> str:
@@ -78,7 +78,12 @@ class Policy:
     def q_values(self, observation: Any, mask: Any = None) -> np.ndarray:
         """The value of each action, in the environment's reward units. Illegal actions get −inf."""
         batch, rows = self._read(observation, mask)
-        return _legal(np.asarray(self._q_values(batch)), batch)[rows]
+        return _legal(_in_blocks(self._q_values, batch), batch)[rows]
+
+    def choose(self, seen: Observation) -> int:
+        """`predict` in the agent's own terms, for an observation that an environment's wrapper has read."""
+        self._refuse_unknown_states(seen)
+        return int(_legal(np.asarray(self._q_values(seen.as_batch()))[0], seen).argmax())
 
     def uncertainty(
         self, observation: Any, mask: Any = None, source: Literal["seeds", "dropout"] | None = None
@@ -87,9 +92,9 @@ class Policy:
         batch, rows = self._read(observation, mask)
         source = source or ("dropout" if self.network.is_noisy else "seeds")
         if source == "seeds" and len(self._all_seeds()) > 1:
-            samples = np.array([_mean_q(network, batch) for network in self._all_seeds()])
+            samples = np.array([_in_blocks(partial(_mean_q, each), batch) for each in self._all_seeds()])
         elif source == "dropout" and self.network.is_noisy:
-            samples = np.asarray(_noisy_q(self.network, batch))
+            samples = _in_blocks(partial(_noisy_q, self.network), batch)
         else:
             raise InputError(
                 "uncertainty comes from 'seeds', which needs several, or from a method's 'dropout'"
@@ -106,15 +111,29 @@ class Policy:
         if self.interface.masked and mask is None:
             raise InputError("this policy was trained with an action mask; pass the present one as mask=")
         batch, size = read_any(self.interface, observation, mask)
-        for part, array in zip(self.interface.parts, batch.parts, strict=True):
-            if self.settings.is_tabular:  # a network can go beyond its space, but a table has no such row
-                refuse_outside(part, array)
+        self._refuse_unknown_states(batch)
         if batch.mask is not None and not batch.mask.any(-1).all():
             raise InputError("the action mask allows no action")
-        if size is None:
-            return batch, 0
-        padded = 1 << (size - 1).bit_length()  # each size is compiled, so sizes come in powers of two
-        return jax.tree.map(lambda x: np.resize(x, (padded, *x.shape[1:])), batch), slice(size)
+        return batch, 0 if size is None else slice(size)
+
+    def _refuse_unknown_states(self, seen: Observation) -> None:
+        """A network can go beyond its space, but a table has no such row."""
+        if self.settings.is_tabular:
+            for part, array in zip(self.interface.parts, seen.parts, strict=True):
+                refuse_outside(part, array)
+
+
+def _in_blocks(q_values: Callable[[Observation], Array], batch: Observation) -> np.ndarray:
+    """Each size is compiled, so sizes come in powers of two."""
+    if (size := len(batch.parts[0])) == 1:
+        return np.asarray(q_values(batch))
+    block = min(1 << (size - 1).bit_length(), BLOCK)
+
+    def rows_from(first: int) -> Observation:
+        return jax.tree.map(lambda x: np.resize(x[first : first + block], (block, *x.shape[1:])), batch)
+
+    each = [q_values(rows_from(first)) for first in range(0, max(size, 1), block)]
+    return np.concatenate(each, axis=-2)[..., :size, :]
 
 
 def _legal(q: np.ndarray, batch: Observation) -> np.ndarray:

@@ -96,18 +96,16 @@ class ConvNet(eqx.Module):
             for part in interface.images
         )
         found = sum(math.prod(map_sizes(settings, size)[-1]) for size in sizes)
-        first, *others = pairwise([found, *settings.hidden, outputs])
-        rates = [*[settings.dropout_rate] * (len(others) - 1), 0.0]
-        self.layers = (
-            Dense(settings, *first, next(keys), settings.dropout_rate, wide=True),
-            *(
-                Dense(settings, *shape, next(keys), rate, wide=True)
-                for shape, rate in zip(others, rates, strict=True)
-            ),
+        rates = [*[settings.dropout_rate] * len(settings.hidden), 0.0]
+        self.layers = tuple(
+            Dense(settings, *shape, next(keys), rate, wide=True)
+            for shape, rate in zip(pairwise([found, *settings.hidden, outputs]), rates, strict=True)
         )
         features = interface.besides_images.features
         self.of_features = (
-            Dense(settings, features, first[1], next(keys), settings.input_dropout_rate) if features else None
+            Dense(settings, features, settings.hidden[0], next(keys), settings.input_dropout_rate)
+            if features
+            else None
         )
         self.cutout = tuple(
             (settings.cutout_size or 2 * max(min(size[:2]) // 10, 1)) * (settings.image_dropout == "cutout")

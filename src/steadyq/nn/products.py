@@ -14,6 +14,7 @@ from jax import Array, lax
 
 CACHED_FLOATS = 2**19  # patches are made for a few images at a time, so that they stay in the cache
 THIN = 8  # a matrix with a side no longer than this is not worth a library's packing
+LARGE = 2**22  # multiplications
 
 
 @jax.custom_vjp
@@ -33,8 +34,11 @@ def _thin_product(left: Array, right: Array) -> Array:
 def _product_gradients(operands: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     x, weight = operands
     inputs, outputs = weight.shape
-    of_weight = _thin_product(slope.T, x).T if inputs > outputs else _thin_product(x.T, slope)
-    return _thin_product(slope, weight.T), of_weight
+    if inputs > outputs:
+        return _thin_product(slope, weight.T), _thin_product(slope.T, x).T
+    # The fastest kernel takes no transposed left side, and only a large product repays making one.
+    columns = _transposed(x) if len(x) * weight.size >= LARGE else x.T
+    return _thin_product(slope, weight.T), _thin_product(columns, slope)
 
 
 product.defvjp(lambda *given: (product(*given), given), _product_gradients)

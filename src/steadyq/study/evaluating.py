@@ -63,9 +63,9 @@ def evaluate(
         _record(policy, source, kwargs, new_file(video))
 
     with closing(_open(policy, source, kwargs)) as host:
-        players = {"policy": _acting(host, policy.predict)} | (
-            {"baseline": _acting(host, rule)} if rule else {}
-        )
+        players: dict[str, Chooser] = {"policy": lambda seen: (policy.choose(seen), math.nan)}
+        if rule:
+            players["baseline"] = _acting(host, rule)
         rows = []
         for player, choose in players.items():
             for number in range(episodes):
@@ -117,12 +117,11 @@ def _record(policy: Policy, source: Source, kwargs: dict[str, Any], path: Path) 
     ):
         if host.env.render_mode != "rgb_array":
             raise InputError("a video needs an environment whose render_mode is 'rgb_array'")
-        act = _acting(host, policy.predict)
 
         def film(observation: Observation) -> tuple[int, float]:
             if len(frames) < MAX_FRAMES:
                 frames.append(np.array(host.env.render(), np.uint8))
-            return act(observation)
+            return policy.choose(observation), math.nan
 
         play(host, film, 0, policy.settings)
         rate = host.env.metadata.get("render_fps", 30)

@@ -39,6 +39,11 @@ def microseconds_per_step(method="dqn", **changes):
     return 2e3 * min(timeit.repeat(lambda: driver.advance(step := next(chunks), step + 500), number=1))
 
 
+def microseconds_in_a_loop(body, first):
+    many = jax.jit(lambda carry: jax.lax.fori_loop(0, 10_000, body, carry))
+    return 100 * min(timeit.repeat(lambda: jax.block_until_ready(many(first)), number=1, repeat=3))
+
+
 def methods():
     plain = microseconds_per_step()
     print(f"`dqn` takes {plain:.0f} µs a step.\n\n| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
@@ -61,11 +66,22 @@ def priorities():
         slots, weights = tree.draw(settings, step, key)
         return tree.revise(settings, slots, weights * jax.random.normal(key, slots.shape))
 
-    many = jax.jit(lambda tree: jax.lax.fori_loop(0, 10_000, draw_and_revise, tree))
     for capacity in 10**4, 10**6:
         tree = Priorities.start(capacity).revise(settings, jnp.arange(capacity), jnp.ones(capacity))
-        seconds = min(timeit.repeat(lambda tree=tree: jax.block_until_ready(many(tree)), number=1, repeat=3))
-        print(f"Prioritized sampling at capacity {capacity:,}: {100 * seconds:.1f} µs a batch")
+        cost = microseconds_in_a_loop(draw_and_revise, tree)
+        print(f"Prioritized sampling at capacity {capacity:,}: {cost:.1f} µs a batch")
+
+
+def precision():
+    """A hidden layer's product, from inputs of each type, with float32 sums."""
+    for kind in "float32", "bfloat16":
+
+        def multiply(_, pair):
+            x, weight = pair
+            return jnp.matmul(x.astype(weight.dtype), weight, preferred_element_type="float32"), weight
+
+        cost = microseconds_in_a_loop(multiply, (jnp.ones((64, 128)), jnp.eye(128, dtype=kind)))
+        print(f"A product in {kind}: {cost:.0f} µs")
 
 
 def evaluation():
@@ -80,4 +96,4 @@ def evaluation():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, methods, sizes, priorities, evaluation)
+    run_parts(__doc__, methods, sizes, priorities, precision, evaluation)

@@ -2,14 +2,20 @@
 
 import os
 import re
+import runpy
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from steadyq.cli import _parser
 from steadyq.methods import BASES, MODIFIERS
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def run_blocks(page, folder):
@@ -52,3 +58,45 @@ def test_the_study_file_and_the_tuning(tmp_path):
     assert "24 runs" in study
     assert "Sensitivity to dropout_rate" in (tmp_path / "sweep/report.html").read_text()
     assert "On 5 fresh seeds" in tuning
+
+
+def test_the_quick_start(tmp_path):
+    first, second, _ = run_blocks("docs/quick-start.md", tmp_path)
+    assert "cannot tell" in first
+    assert "Look 2" in second
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("methods", "own/report.html"),
+        ("report", "yes"),
+        ("scaling", "seed 1, step 2000"),
+        ("architecture", "dqn"),
+    ],
+)
+def test_a_pages_example(page, expected, tmp_path):
+    (output,) = run_blocks(f"docs/{page}.md", tmp_path)
+    assert expected in output
+
+
+def test_the_commands_that_are_too_long_to_run_are_at_least_understood():
+    blocks = (
+        code for page in PAGES for code in re.findall(r"^```\w+\n(.*?)^```", page.read_text(), re.S | re.M)
+    )
+    commands = re.findall(r"^steadyq (.*)", "".join(blocks).replace("\\\n", ""), re.M)
+    assert len([_parser().parse_command(shlex.split(line, comments=True)) for line in commands]) > 15
+
+
+def test_the_settings_page_is_up_to_date():
+    writer = runpy.run_path(str(ROOT / "docs/write_settings.py"))
+    assert writer["PAGE"].read_text() == writer["page"]()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
+        assert anchor in (re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)

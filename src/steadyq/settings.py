@@ -1,4 +1,4 @@
-"""Every setting, defined once: each field is a Python keyword and a command-line flag."""
+"""Every setting, defined once: each field with a description is a Python keyword and a flag."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
@@ -96,9 +96,7 @@ class Settings(Options):
         "auto", description="auto trains on a compiled twin where there is one"
     )
 
-    learner: Literal["dqn", "q-learning", "double-q-learning", "sarsa"] = Field(
-        "dqn", description="set by the method's base"
-    )
+    learner: Literal["dqn", "q-learning", "double-q-learning", "sarsa"] = "dqn"  # only a base sets it
     gamma: float = Field(0.99, ge=0, le=1, description="discount")
     learning_rate: float = Field(5e-4, gt=0, description="the step size of the optimizer or of a table")
     anneal: bool = Field(False, description="lower the step size in a straight line to 0")

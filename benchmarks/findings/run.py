@@ -1,0 +1,61 @@
+"""Train the four studies of docs/findings.md and write their tables. It goes on from where it stopped."""
+
+import tomllib
+from pathlib import Path
+
+import tomli_w
+
+import steadyq
+from steadyq.analysis.scores import seed_scores, tidy
+from steadyq.methods import resolve
+from steadyq.study.tuning.search import OBJECTIVES
+
+HERE = Path(__file__).parent
+RUNS = HERE.parent.parent / "runs/findings"
+FRESH_SEEDS = "10000-10029"
+SUMMARY = "env|method.*|seeds|diverged|.*verdict|.*_holm|mean.*|sd.*|worst_seed|bias.*|abs_error.*|swept.*"
+
+
+def study(name):
+    """Its results, and each seed's means over the scored evaluations."""
+    folder = RUNS / name
+    results = steadyq.load(folder) if folder.exists() else steadyq.run(HERE / f"{name}.toml", out=folder)
+    if results.records.manifest.partial:
+        results = steadyq.resume(folder)
+    scores = seed_scores(tidy(results.metrics), results.records.manifest.criteria.score_window)
+    write(f"{name}-seeds", scores[["env", "method", "seed", "score", "bias", "abs_error"]])
+    return results, scores
+
+
+def write(name, table):
+    table.to_csv(HERE / f"results/{name}.csv", index=False, float_format="%.4g")
+
+
+def winners(results, scores):
+    """By the objective of `steadyq tune`. A tie goes to the higher mean, and then to the untuned method."""
+    by_arm = scores.groupby(["env", "method"], observed=True).score
+
+    def merit(arm):
+        own = by_arm.get_group((arm.env, arm.method)).to_numpy()
+        untuned = arm.settings == resolve(arm.names, arm.explicit)
+        return OBJECTIVES["weak-half"](own), own.mean(), untuned
+
+    trials = {}
+    for arm in results.records.manifest.arms:
+        trials.setdefault((arm.env, arm.names), []).append(arm)
+    return [max(arms, key=merit) for arms in trials.values()]
+
+
+def write_comparison(arms):
+    envs = tomllib.loads((HERE / "tuning.toml").read_text())["envs"]
+    for arm in arms:
+        envs[arm.env].setdefault("methods", {})[arm.names] = arm.own
+    heading = "# Each method's best trial in tuning.toml, on fresh seeds. run.py writes this file.\n"
+    (HERE / "comparison.toml").write_text(heading + tomli_w.dumps({"seeds": FRESH_SEEDS, "envs": envs}))
+
+
+if __name__ == "__main__":
+    write_comparison(winners(*study("tuning")))
+    for name in "comparison", "sensitivity", "ablation":
+        results, _ = study(name)
+        write(name, results.summary.filter(regex=f"^({SUMMARY})$"))

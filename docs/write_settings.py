@@ -1,0 +1,55 @@
+"""Write settings.md from the definitions in the code. A test checks that it is up to date."""
+
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from steadyq.methods import BASES, MODIFIERS, PREREQUISITES
+from steadyq.settings import PIECES, Criteria, Execution, Search, Settings
+
+PAGE = Path(__file__).with_name("settings.md")
+INTRODUCTION = """# Settings
+
+A setting has one name as a Python keyword (`batch_size=32`), a flag (`--batch-size 32`) and a key of a
+[study file](studies.md). A switch is turned off with `--no-`, as in `--no-bias`.
+`python docs/write_settings.py` writes this page.
+"""
+SECTIONS = {
+    "Training": (Settings, "The defaults are those of `dqn`, and [differ on images](pixels.md#defaults)."),
+    "Report": (Criteria, "[Reading the report](report.md) explains them."),
+    "Tuning": (Search, "These belong to [`tune`](studies.md#tuning)."),
+    "Running": (Execution, "These are [not stored](scaling.md), and are no keys of a study file."),
+}
+BOUNDS = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
+
+
+def allowed(name, field):
+    if name in PIECES or get_origin(field.annotation) is Literal:
+        return ", ".join(f"`{choice}`" for choice in PIECES.get(name) or get_args(field.annotation))
+    limits = ((sign, getattr(rule, key, None)) for rule in field.metadata for key, sign in BOUNDS.items())
+    return ", ".join(f"{sign} {limit:,}" for sign, limit in limits if limit is not None)
+
+
+def row(name, field):
+    default = "" if field.default in (None, (), {}) else f"`{json.dumps(field.default)}`".replace('"', "")
+    needs = PREREQUISITES.get(name, [""])[0]
+    return f"| `{name}` | {default} | {allowed(name, field)} | {field.description} | {needs} |"
+
+
+def page():
+    lines = [INTRODUCTION]
+    for title, (model, remark) in SECTIONS.items():
+        lines += [
+            f"## {title}\n\n{remark}\n\n| Setting | Default | Allowed | Meaning | Needs |",
+            "|---" * 5 + "|",
+        ]
+        lines += [*(row(name, field) for name, field in model.model_fields.items() if field.description), ""]
+    lines += ["## What each method sets\n\n| Method | Settings |\n|---|---|"]
+    for name, method in (BASES | MODIFIERS).items():
+        changes = {**method.defaults, **method.changes}
+        lines += [f"| `{name}` | {', '.join(f'`{setting}={x}`' for setting, x in changes.items())} |"]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")

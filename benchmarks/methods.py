@@ -9,7 +9,8 @@ from timing import run_parts
 
 def cartpole():
     methods = ["dqn", *(name for name in MODIFIERS if name not in FOR_IMAGES)]
-    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True)
+    rates = {"dropout_rate": 0.1, "input_dropout_rate": 0.01}
+    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True, **rates)
     print("| Method | Score | Worst seed |\n|---|---|---|")
     for row in results.summary.to_dict("records"):
         print(f"| `{row['method']}` | {estimate(row, 'mean')} | {row['worst_seed']:.0f} |")

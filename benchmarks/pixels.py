@@ -45,7 +45,7 @@ def breakout():
 def dropout():
     """An update every 4 steps, where the published setting has one at every step, quarters the time."""
     methods = ["dqn", "gaussian", "spatial", "cutout", "maxpool", "steady"]
-    settings = {"seeds": "1000-1004", "steps": 500_000, "train_every": 4}
+    settings = {"seeds": "1000-1004", "steps": 500_000, "train_every": 4, "dropout_rate": 0.1}
     results = study("breakout-dropout", "Breakout-MinAtar", methods, **settings)
     print("| Method | Score | SD | Against `dqn` | Verdict | Bias |\n|---|---|---|---|---|---|")
     for row in results.summary.to_dict("records"):

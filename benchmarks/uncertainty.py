@@ -24,7 +24,15 @@ def unfamiliar(count=2_000):
 
 if __name__ == "__main__":
     seeds = range(100, 106)
-    results = steadyq.train("CartPole-v1", "steady+gaussian", seeds=seeds, steps=20_000, quiet=True)
+    results = steadyq.train(
+        "CartPole-v1",
+        "steady+gaussian",
+        dropout_rate=0.1,
+        input_dropout_rate=0.01,
+        seeds=seeds,
+        steps=20_000,
+        quiet=True,
+    )
     policies = [results.policy(seed=seed) for seed in seeds]
     states = [(visited(policy), unfamiliar()) for policy in policies]
     print(

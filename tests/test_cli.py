@@ -26,6 +26,7 @@ from steadyq.methods import BASES, MODIFIERS
         ("train CartPole-v1 --steps 500", "nothing would be learned"),
         ("train CartPole-v1 --target-every 99999", "never move"),
         ("train CartPole-v1 dqn --dropout-rate 0.2", "no effect"),
+        ("train CartPole-v1 gaussian --hidden 64", "give input_dropout_rate"),
         ("train CartPole-v1 variational --dropout-rate 0.5", "below 0.5"),
         ("train CartPole-v1 --seeds 3 --seed 1", "not both"),
         ("train steadyq/Gridworld-v0 --env-kwargs sise=3", "the nearest is 'size'"),

@@ -43,7 +43,7 @@ def comparison_table(env):
         [
             f"`{row['method']}`",
             f"{tuned[row['method']]['learning_rate']:g}"
-            + ", light" * ("dropout_rate" in tuned[row["method"]]),
+            + ", light" * (tuned[row["method"]].get("input_dropout_rate") == 0),
             estimate(row, "mean") + MARKS.get(row["policy_verdict"], ""),
             judged(row, "sd", "variance"),
             number(row["worst_seed"]),

@@ -1,4 +1,4 @@
-"""Train the four studies of docs/findings.md and write their tables. It goes on from where it stopped."""
+"""Train the studies of docs/findings.md and write their tables. It goes on from where it stopped."""
 
 import tomllib
 from pathlib import Path
@@ -7,12 +7,13 @@ import tomli_w
 
 import steadyq
 from steadyq.analysis.scores import seed_scores, tidy
-from steadyq.methods import resolve
+from steadyq.methods import reads, resolve
 from steadyq.study.tuning.search import OBJECTIVES
 
 HERE = Path(__file__).parent
 RUNS = HERE.parent.parent / "runs/findings"
 FRESH_SEEDS = "10000-10029"
+TUNED = "learning_rate", "dropout_rate", "input_dropout_rate"
 SUMMARY = "env|method.*|seeds|diverged|.*verdict|.*_holm|mean.*|sd.*|worst_seed|bias.*|abs_error.*|swept.*"
 
 
@@ -32,13 +33,13 @@ def write(name, table):
 
 
 def winners(results, scores):
-    """By the objective of `steadyq tune`. A tie goes to the higher mean, and then to the untuned method."""
+    """By the objective of `steadyq tune`. A tie goes to the higher mean, then to the usual learning rate."""
     by_arm = scores.groupby(["env", "method"], observed=True).score
 
     def merit(arm):
         own = by_arm.get_group((arm.env, arm.method)).to_numpy()
-        untuned = arm.settings == resolve(arm.names, arm.explicit)
-        return OBJECTIVES["weak-half"](own), own.mean(), untuned
+        usual = arm.settings.learning_rate == resolve(arm.names, {}).learning_rate
+        return OBJECTIVES["weak-half"](own), own.mean(), usual
 
     trials = {}
     for arm in results.records.manifest.arms:
@@ -49,13 +50,15 @@ def winners(results, scores):
 def write_comparison(arms):
     envs = tomllib.loads((HERE / "tuning.toml").read_text())["envs"]
     for arm in arms:
-        envs[arm.env].setdefault("methods", {})[arm.names] = arm.own
+        envs[arm.env].setdefault("methods", {})[arm.names] = {
+            name: getattr(arm.settings, name) for name in TUNED if reads(arm.settings, name)
+        }
     heading = "# Each method's best trial in tuning.toml, on fresh seeds. run.py writes this file.\n"
     (HERE / "comparison.toml").write_text(heading + tomli_w.dumps({"seeds": FRESH_SEEDS, "envs": envs}))
 
 
 if __name__ == "__main__":
     write_comparison(winners(*study("tuning")))
-    for name in "comparison", "sensitivity", "ablation":
+    for name in "comparison", "sensitivity", "ablation", "rates":
         results, _ = study(name)
         write(name, results.summary.filter(regex=f"^({SUMMARY})$"))

@@ -29,6 +29,8 @@ STEADY = {
     "exploration_hold": 32,
 }
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
+# A rate that cannot adapt had better be low: see docs/findings.md.
+LIGHT = {"dropout_rate": 0.01, "input_dropout_rate": 0.0}
 
 BASES = {
     "steady": Method("The recipe that learns on every seed (the default)", STEADY),
@@ -39,10 +41,10 @@ BASES = {
 }
 
 MODIFIERS = {
-    "standard": Method("Bernoulli dropout", {"dropout": "standard"}),
-    "gaussian": Method("Multiplicative Gaussian noise", {"dropout": "gaussian"}),
-    "fast": Method("Outputs drawn from dropout's Gaussian", {"dropout": "fast"}),
-    "dropconnect": Method("Dropout on the weights", {"dropout": "dropconnect"}),
+    "standard": Method("Bernoulli dropout", {"dropout": "standard"}, LIGHT),
+    "gaussian": Method("Multiplicative Gaussian noise", {"dropout": "gaussian"}, LIGHT),
+    "fast": Method("Outputs drawn from dropout's Gaussian", {"dropout": "fast"}, LIGHT),
+    "dropconnect": Method("Dropout on the weights", {"dropout": "dropconnect"}, LIGHT),
     "variational": Method("Gaussian noise with a learned variance per unit", {"dropout": "variational"}),
     "variational-b": Method("The same with one per weight", {"dropout": "variational-b", "kl_weight": 1e-6}),
     "concrete": Method("Dropout with a learned rate per layer", {"dropout": "concrete"}),
@@ -79,10 +81,7 @@ PREREQUISITES: dict[str, tuple[str, Reads]] = {
     ),
     "dropout_rate": (
         "dropout between hidden layers",
-        lambda s: (
-            (s.dropout != "none" and (len(s.hidden) > 1 or s.convolutions != "none"))
-            or s.image_dropout in ("spatial", "maxpool")
-        ),
+        lambda s: (s.dropout != "none" and s.has_inner_layer) or s.image_dropout in ("spatial", "maxpool"),
     ),
     "cutout_size": ("cutout", lambda s: s.image_dropout == "cutout"),
     "input_dropout_rate": ("dropout", lambda s: s.dropout != "none"),

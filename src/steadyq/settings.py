@@ -128,8 +128,10 @@ class Settings(Options):
     members: int = Field(1, ge=1, le=32, description="networks whose minimum is Q")
 
     dropout: Piece = Field("none", description="the kind of dropout layer, or module:name")
-    dropout_rate: float = Field(0.1, ge=0, lt=1, description="drop probability between hidden layers")
-    input_dropout_rate: float = Field(0.01, ge=0, lt=1, description="drop probability on the input")
+    dropout_rate: float = Field(
+        0.1, ge=0, lt=1, description="drop probability between hidden layers; some methods lower it"
+    )
+    input_dropout_rate: float = Field(0.01, ge=0, lt=1, description="the same on the input")
     image_dropout: Literal["none", "spatial", "cutout", "maxpool"] = Field(
         "none", description="dropout on images or feature maps, which take dropout_rate"
     )
@@ -194,6 +196,11 @@ class Settings(Options):
         return self.learner != "dqn"
 
     @property
+    def has_inner_layer(self) -> bool:
+        """One for `dropout_rate` to act on. A user's network decides that for itself."""
+        return len(self.hidden) > 1 or self.convolutions != "none" or self.network != "mlp"
+
+    @property
     def learns_alpha(self) -> bool:
         return self.dropout in ("variational", "variational-b")
 
@@ -225,6 +232,11 @@ class Settings(Options):
             ),
             "variational dropout needs rates below 0.5: its KL term holds only for α < 1": (
                 self.learns_alpha and highest_rate >= 0.5
+            ),
+            "with one hidden layer, dropout can only sit on the input: give input_dropout_rate": (
+                self.dropout != "none"
+                and self.dropout_rate
+                and not (self.input_dropout_rate or self.has_inner_layer)
             ),
             "noise in acting or in targets needs dropout at a rate above 0": (
                 (self.noisy_acting or self.noisy_targets) and not noisy

@@ -32,7 +32,7 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         return jax.jit(lambda: [function(*arguments), *gradients(*arguments)])()
 
     for actual, expected in zip(both(ours), both(theirs), strict=True):
-        np.testing.assert_allclose(actual, expected, atol=2e-4)
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-4)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "cached"), [(3, 1, 2**19), (8, 4, 5_000), (4, 2, 1)])

@@ -49,7 +49,7 @@ def test_a_raising_environment_costs_no_other_run_and_can_be_mended(tmp_path):
     with pytest.raises(steadyq.InputError, match="give it again"):
         steadyq.resume(tmp_path)
     with pytest.raises(steadyq.InputError, match="changed its spaces"):
-        steadyq.resume(tmp_path, lambda: gym.make("Acrobot-v1"))
+        steadyq.resume(tmp_path, lambda: gym.make("MountainCar-v0"))
     assert steadyq.resume(tmp_path, lambda: gym.make("CartPole-v1")).summary.seeds[0] == 4
 
 

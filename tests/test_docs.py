@@ -100,3 +100,8 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else [""]
         assert anchor in (re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)
+
+
+def test_the_findings_tables_are_those_of_the_stored_results():
+    page = (ROOT / "docs/findings.md").read_text()
+    assert runpy.run_path(str(ROOT / "benchmarks/findings/page.py"))["with_tables"](page) == page

@@ -1,5 +1,6 @@
 """Rebuild the figures and tables of docs/findings.md from results/. It trains nothing."""
 
+import io
 import re
 import tomllib
 from pathlib import Path
@@ -11,13 +12,15 @@ from matplotlib.figure import Figure
 
 from steadyq.analysis.drawing import COLOURS, STYLE
 from steadyq.analysis.figures import LABELS, REFERENCE
+from steadyq.analysis.sensitivity import sensitivity_figures
 from steadyq.analysis.text import estimate, number
 from steadyq.analysis.verdicts import WORSE, YES
+from steadyq.settings import SweepPoint
 
 HERE = Path(__file__).parent
 DOCS = HERE.parent.parent / "docs"
 DROPOUTS = ["standard", "gaussian", "variational", "concrete"]
-BLACK, BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS
+BLACK, BLUE, RED, GREEN, *_ = COLOURS
 MARKS = {YES: " ▲", WORSE: " ▼"}
 
 
@@ -63,9 +66,10 @@ def across_tasks(study, cell):
 
 def tables():
     return {env: comparison_table(env) for env in read("comparison").env.unique()} | {
+        "rates": across_tasks("rates", lambda row: estimate(row, "mean")),
         "ablation": across_tasks(
             "ablation", lambda row: f"{judged(row, 'mean', 'policy')} ({number(row['worst_seed'])})"
-        )
+        ),
     }
 
 
@@ -83,31 +87,31 @@ def plot_seeds(axes, seeds, column, colour_of):
         axes.axvline(0, **REFERENCE)
 
 
-def comparison_figure(figure):
+def comparison_figure():
     colours = {"dqn": BLACK, "steady": GREEN} | dict.fromkeys(DROPOUTS, RED)
-    envs = by(read("comparison-seeds"), "env")
-    for (above, below), (env, seeds) in zip(
-        figure.subplots(2, len(envs), sharey=True).T, envs.items(), strict=True
-    ):
-        plot_seeds(above, seeds, "score", lambda method: colours.get(method, BLUE))
-        plot_seeds(below, seeds, "bias", lambda method: colours.get(method, BLUE))
-        above.set_title(env)
+    envs, png = by(read("comparison-seeds"), "env"), io.BytesIO()
+    with style.context(["default", STYLE]):
+        figure = Figure(figsize=(10, 5.2), layout="constrained")
+        for column, (env, seeds) in zip(
+            figure.subplots(2, len(envs), sharey=True).T, envs.items(), strict=True
+        ):
+            column[0].set_title(env)
+            for axes, measure in zip(column, ("score", "bias"), strict=True):
+                plot_seeds(axes, seeds, measure, lambda method: colours.get(method, BLUE))
+        figure.savefig(png, dpi=130)
+    return png.getvalue()
 
 
-def sensitivity_figure(figure):
-    """The hidden layer's rate with none on the input, and then the input's with 0.1 on the hidden layer."""
-    envs = by(read("sensitivity"), "env")
-    measures = {"mean": "Mean score", "sd": "SD of the scores", "bias": LABELS["bias"]}
-    for row, (env, results) in zip(figure.subplots(len(envs), len(measures)), envs.items(), strict=True):
-        families = by(results.assign(family=results.method.str.partition(" (")[0]), "family")
-        for axes, (measure, label) in zip(row, measures.items(), strict=True):
-            axes.axhline(families["dqn"][measure].item(), label="dqn", **REFERENCE)
-            for kind, colour in zip(DROPOUTS, (BLUE, RED, GREEN, PINK), strict=True):
-                own = families[kind]
-                axes.plot(own.swept_dropout_rate, own[measure], "o-", color=colour, label=kind)
-            axes.set(title=env, xlabel="dropout_rate", ylabel=label, xscale="log")
-            axes.xaxis.set_major_formatter("{x:g}")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=5)
+def sensitivity_figure():
+    """That of the study's own report."""
+    swept = read("sensitivity").dropna(subset="swept_dropout_rate")
+    sweeps = {
+        (row.env, row.method): SweepPoint(
+            env=row.env, method=row.method.split()[0], values={"dropout_rate": row.swept_dropout_rate}
+        )
+        for row in swept.itertuples()
+    }
+    return sensitivity_figures(read("sensitivity-seeds"), sweeps, alpha=0.05)[0].png
 
 
 def with_tables(page):
@@ -117,8 +121,6 @@ def with_tables(page):
 
 
 if __name__ == "__main__":
-    with style.context(["default", STYLE]):
-        for name, draw in {"findings": comparison_figure, "sensitivity": sensitivity_figure}.items():
-            draw(figure := Figure(figsize=(10, 5.2), layout="constrained"))
-            figure.savefig(DOCS / f"{name}.png", dpi=130)
+    (DOCS / "findings.png").write_bytes(comparison_figure())
+    (DOCS / "sensitivity.png").write_bytes(sensitivity_figure())
     (DOCS / "findings.md").write_text(with_tables((DOCS / "findings.md").read_text("utf-8")), "utf-8")

@@ -17,7 +17,7 @@ CASES = {  # the seeds, the steps after the warm-up, and the options
 
 
 def training():
-    """The peer's time has no start-up in it, so a quarter of the steps measures it as well."""
+    """The peer makes a quarter of the updates, so its warm-up weighs more where runs are short."""
     print("| | steadyq | Plain JAX | Lead | A process per core | Lead |\n|---|---|---|---|---|---|")
     for name, (seeds, steps, options) in CASES.items():
         ours = updates_per_second("steadyq_dqn", 1_000 + steps, *options.split(), seeds=seeds)

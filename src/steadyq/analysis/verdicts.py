@@ -69,11 +69,8 @@ def _seeds_to_differ(evidence: Evidence, level: float) -> float:
     if abs(evidence.gain.t) < 1e-3:
         return math.inf
     fewest = next(seeds for seeds in count(2) if smallest_p(seeds, seeds) <= level)
-    return max(
-        evidence.seeds
-        * ((scipy.special.ndtri(1 - level / 2) + scipy.special.ndtri(POWER)) / evidence.gain.t) ** 2,
-        fewest,
-    )
+    for_level, for_power = scipy.special.ndtri([1 - level / 2, POWER])
+    return max(evidence.seeds * ((for_level + for_power) / evidence.gain.t) ** 2, fewest)
 
 
 def _seeds_to_match(evidence: Evidence, criteria: Criteria) -> float:
@@ -81,9 +78,6 @@ def _seeds_to_match(evidence: Evidence, criteria: Criteria) -> float:
     room = evidence.margin - abs(gain.estimate)
     if not room > 0 or math.isnan(gain.low):
         return math.inf
-    reach = (
-        (gain.high - gain.low)
-        / 2
-        * (1 + scipy.special.ndtri(POWER) / scipy.special.ndtri(1 - criteria.alpha / 2))
-    )
+    for_level, for_power = scipy.special.ndtri([1 - criteria.alpha / 2, POWER])
+    reach = (gain.high - gain.low) / 2 * (1 + for_power / for_level)
     return max(evidence.seeds * (reach / room) ** 2, _fewest_seeds_to_match(criteria))

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from steadyq.analysis.drawing import COLOURS, STYLE
 from steadyq.analysis.figures import LABELS, REFERENCE
+from steadyq.analysis.scores import split
 from steadyq.analysis.sensitivity import sensitivity_figures
 from steadyq.analysis.text import estimate, number
 from steadyq.analysis.verdicts import WORSE, YES
@@ -26,10 +27,6 @@ MARKS = {YES: " ▲", WORSE: " ▼"}
 
 def read(name):
     return pd.read_csv(HERE / f"results/{name}.csv")
-
-
-def by(table, column):
-    return dict(list(table.groupby(column, sort=False)))
 
 
 def markdown(header, rows):
@@ -53,14 +50,14 @@ def comparison_table(env):
             judged(row, "bias", "overestimation"),
             number(row["abs_error"]),
         ]
-        for row in by(read("comparison"), "env")[env].to_dict("records")
+        for row in split(read("comparison"), "env")[env].to_dict("records")
     ]
     return markdown(["Method", "Tuned to", "Score", "SD", "Worst seed", "Bias", "Absolute error"], rows)
 
 
 def across_tasks(study, cell):
     results = read(study)
-    rows = [[name, *map(cell, own.to_dict("records"))] for name, own in by(results, "method").items()]
+    rows = [[name, *map(cell, own.to_dict("records"))] for name, own in split(results, "method").items()]
     return markdown(["", *results.env.unique()], rows)
 
 
@@ -75,7 +72,7 @@ def tables():
 
 def plot_seeds(axes, seeds, column, colour_of):
     """A dot for each seed, and a bar at their mean."""
-    methods = by(seeds, "method")
+    methods = split(seeds, "method")
     for place, (method, own) in enumerate(methods.items()):
         heights, colour = place + np.linspace(-0.28, 0.28, len(own)), colour_of(method)
         axes.scatter(own[column], heights, 9, colour, alpha=0.55, linewidths=0)
@@ -89,7 +86,7 @@ def plot_seeds(axes, seeds, column, colour_of):
 
 def comparison_figure():
     colours = {"dqn": BLACK, "steady": GREEN} | dict.fromkeys(DROPOUTS, RED)
-    envs, png = by(read("comparison-seeds"), "env"), io.BytesIO()
+    envs, png = split(read("comparison-seeds"), "env"), io.BytesIO()
     with style.context(["default", STYLE]):
         figure = Figure(figsize=(10, 5.2), layout="constrained")
         for column, (env, seeds) in zip(

@@ -34,6 +34,12 @@ def spec_for(space, method="dqn", mask=None, **settings):
     return planned(lambda: Acts(space, mask), method, 1, settings)[0].spec
 
 
+@pytest.mark.parametrize("bound", [np.inf, np.finfo(np.float32).max])
+def test_a_continuous_action_without_real_bounds_is_refused(bound):
+    with pytest.raises(InputError, match="needs bounds"):
+        EnvSpec.of(SEEN, spaces.Box(0, bound, (2,)))
+
+
 def test_bins_run_from_bound_to_bound():
     spec = spec_for(spaces.Box(np.float32([-2, 0, 5]), np.float32([2, 1, 5])), action_bins=3)
     assert action_table(spec).tolist() == [[a, b, 5] for a in (-2, 0, 2) for b in (0, 0.5, 1)]

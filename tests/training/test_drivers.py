@@ -32,6 +32,14 @@ def test_a_time_limit_is_not_terminal(env, value, backend):
 
 
 @on_both_drivers
+def test_acting_starts_each_episode_with_an_empty_memory(backend, driver_for):
+    driver = driver_for(Treadmill(3), small(history=5, env_backend=backend))
+    driver.train(0, 7)
+    memory = driver.state.envs.memory if backend == "auto" else driver._memory
+    assert (memory.actions > 0).ravel().tolist() == [False, False, False, True]
+
+
+@on_both_drivers
 def test_successors_are_final_observations_and_never_reset_ones(backend, driver_for):
     driver = driver_for(Treadmill(3, shows_time=True), small(buffer_size=10, env_backend=backend))
     driver.train(0, 100)

@@ -78,14 +78,13 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     correction = optax.linear_schedule(settings.priority_correction, 1, horizon)
     sampler = PrioritizedSampler(settings.priority_exponent, correction)
     tightening = Tightening(settings.tightening, settings.tightening_steps, settings.gamma)
-    burn_in = settings.burn_in if settings.gru_size else 0
     # A step takes at most two slots, so a short run needs no more than this.
-    read_together = settings.n_step + settings.window - 1 + burn_in
+    read_together = settings.n_step + settings.window - 1 + settings.burn_in_steps
     most_slots = 2 * horizon + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
         make_replay=lambda size, envs: Replay.init(
-            size, spec, envs, settings.window, settings.gru_size, burn_in
+            size, spec, envs, settings.window, settings.gru_size, settings.burn_in_steps
         ),
         capacity=min(settings.buffer_size, most_slots),
         num_envs=settings.num_envs,

@@ -81,19 +81,9 @@ class Replay(eqx.Module):
             jnp.zeros(capacity, jnp.float32),
             jnp.full(capacity, NO_STEP, jnp.int8),
         )
-        first_slots = jnp.arange(num_envs, dtype=jnp.int32)
-        hidden, zero = jnp.zeros((capacity, gru_size), jnp.float32) if gru_size else None, jnp.int32(0)
-        return cls(
-            slots,
-            jnp.zeros(capacity, jnp.int32),
-            first_slots,
-            zero,
-            jnp.int32(0),
-            hidden,
-            frames,
-            window,
-            burn_in,
-        )
+        positions = jnp.zeros(capacity, jnp.int32), jnp.arange(num_envs, dtype=jnp.int32)
+        hidden = jnp.zeros((capacity, gru_size), jnp.float32) if gru_size else None
+        return cls(slots, *positions, jnp.int32(0), jnp.int32(0), hidden, frames, window, burn_in)
 
     @property
     def capacity(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from steadyq.config.settings import COMPONENTS, NEEDS, TABLE, Settings
+from steadyq.config.settings import COMPONENTS, IMITATION_SOURCES, NEEDS, TABLE, Settings
 from steadyq.errors import InputError, unknown
 from steadyq.imports import find
 
@@ -27,10 +27,8 @@ STEADY = {
     "exploration_hold": 32,
 }
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
-FROM_DEMONSTRATIONS = {
-    "learning_starts": 100,
-    "epsilon_start": 0.3,
-}  # there is little need to explore at random
+# With demonstrations there is little need to explore at random.
+FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3}
 # Fixed-rate dropout defaults to 0.01: higher rates hurt on clean tasks (docs/findings.md).
 LOW_RATES = {"dropout_rate": 0.01, "input_dropout_rate": 0.0}
 
@@ -116,7 +114,7 @@ class SettingLayers(NamedTuple):
     def merged(self, task_defaults: Mapping[str, Any] = {}) -> Settings:
         """A task's defaults override only the base and the defaults of `Settings`."""
         defaults = {name: x for name, x in task_defaults.items() if name not in self.inherited}
-        if any(self.chosen.get(name) is not None for name in ("teacher", "demonstrations")):
+        if any(self.chosen.get(name) is not None for name in IMITATION_SOURCES):
             defaults |= FROM_DEMONSTRATIONS
         return Settings.parse(with_imports({**self.inherited, **self.base, **defaults, **self.chosen}))
 

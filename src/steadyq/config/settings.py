@@ -59,6 +59,7 @@ Component = Annotated[str | Callable[..., Any], PlainSerializer(_stored_name)]
 Wrapper = Annotated[str, BeforeValidator(_importable_name)]
 Width = Annotated[int, Field(ge=1, le=16_384)]
 ACTION_BINS = 7
+IMITATION_SOURCES = "teacher", "demonstrations"
 NETWORK = Needs("a network", lambda s: not s.is_tabular)
 TABLE = Needs("a table", lambda s: s.is_tabular)
 RECURRENT = Needs("recurrent", lambda s: s.gru_size)
@@ -326,6 +327,10 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             "your own target rule": self.target_rule not in COMPONENTS["target_rule"],
         }
         return next((name for name, applies in reasons.items() if applies), None)
+
+    @property
+    def burn_in_steps(self) -> int:
+        return self.burn_in if self.gru_size else 0
 
     @property
     def learns_alpha(self) -> bool:

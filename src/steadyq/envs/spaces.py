@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import reduce
+from functools import cache, reduce
 from itertools import zip_longest
 from operator import getitem
 from typing import Any, NamedTuple
@@ -140,8 +140,7 @@ class EnvSpec:
 
     @property
     def choices(self) -> np.ndarray:
-        """A row for each branch, which flags the choices that it has."""
-        return np.arange(max(self.action.counts)) < np.array(self.action.counts)[:, None]
+        return choice_flags(self.action.counts)
 
     @property
     def features(self) -> int:
@@ -249,6 +248,12 @@ class EnvSpec:
         parts = tuple(np.zeros(batch + part.shape, part.dtype) for part in self.parts)
         legal = np.broadcast_to(self.choices if self.branched else True, batch + self.q_shape)
         return Observation(parts, legal.copy() if self.has_mask else None)
+
+
+@cache
+def choice_flags(counts: tuple[int, ...]) -> np.ndarray:
+    """A row for each branch, which flags the choices that it has."""
+    return np.arange(max(counts)) < np.array(counts)[:, None]
 
 
 def _action_part(space: gym.Space) -> Part:

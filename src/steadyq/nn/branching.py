@@ -16,6 +16,7 @@ from jax import Array
 from jax.nn import relu
 from jax.typing import ArrayLike
 
+from steadyq.envs.spaces import choice_flags
 from steadyq.nn.heads import Head, action_values, masked, zero_without_actions
 from steadyq.nn.kernels import materialize
 
@@ -92,7 +93,7 @@ class BranchedHead(Head):
         return super().best_value(q[:, 0], None if mask is None else mask[:, 0])
 
     def legal(self, mask: Array | None) -> Any:
-        return np.arange(max(self.counts)) < np.array(self.counts)[None, :, None] if mask is None else mask
+        return choice_flags(self.counts)[None] if mask is None else mask
 
 
 def combination_values(prediction: Branches, counts: tuple[int, ...]) -> Array:

@@ -33,10 +33,6 @@ class JointView(QFunction):
     def remember(self, memory: Any, actions: Any) -> Any:
         return self.network.remember(memory, choices_of(self.spec, actions))
 
-    @property
-    def is_noisy(self) -> bool:
-        return self.network.is_noisy
-
     def _legal_choices(self, mask: Array) -> Array:
         counts, batch, rows = self.spec.action.counts, mask.shape[0], list[Array]()
         for branch, count in enumerate(counts):

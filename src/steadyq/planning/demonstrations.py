@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from steadyq.agent.replay import Transition
-from steadyq.config.settings import Settings, TaskSettings
+from steadyq.config.settings import IMITATION_SOURCES, Settings, TaskSettings
 from steadyq.envs.actions import random_action
 from steadyq.envs.gym_env import open_gym_env, seeded_globals
 from steadyq.envs.rules import Rule, find_rule, rule_player
@@ -17,7 +17,6 @@ from steadyq.nn.weights import name_of
 # Random actions show the teacher's way back from states that it would not visit (Laskey et al. 2017).
 TEACHER_EPSILON = 0.1
 TEACHER_SEED = 2**31 - 1  # `evaluate` counts its seeds from 0
-SOURCES = "teacher", "demonstrations"
 MAX_BYTES = 2e9  # of a teacher's observations
 Arrays = dict[str, np.ndarray]
 
@@ -26,7 +25,7 @@ def source_key(settings: Settings, spec: EnvSpec) -> str | None:
     """Equal for the experiments on one environment that can share demonstrations. None without any."""
     if settings.is_tabular or not settings.uses("imitation_margin"):
         return None
-    names = {*SOURCES, "teacher_steps", *TaskSettings.model_fields}
+    names = {*IMITATION_SOURCES, "teacher_steps", *TaskSettings.model_fields}
     return repr(
         (settings.model_dump_json(include=names), spec.action.counts, spec.branched, settings.window > 1)
     )

@@ -8,13 +8,13 @@ from typing import Any
 
 from steadyq.config.methods import DEFAULT_FOR_PIXELS, DEFAULT_METHOD, SettingLayers, with_imports
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, labelled
-from steadyq.config.settings import NEEDS, EvaluationSettings, Settings
+from steadyq.config.settings import IMITATION_SOURCES, NEEDS, EvaluationSettings, Settings
 from steadyq.envs.probing import Sharing
 from steadyq.envs.sources import changed_kwargs, game_of
 from steadyq.envs.spaces import MAX_FEATURES, EnvSpec
 from steadyq.envs.tasks import Task
 from steadyq.errors import InputError, located
-from steadyq.planning.demonstrations import SOURCES, as_transitions
+from steadyq.planning.demonstrations import as_transitions
 from steadyq.planning.fingerprint import check_unchanged, custom_components, fingerprint
 from steadyq.planning.pixels import pixel_defaults
 from steadyq.planning.study import Environment, Request
@@ -96,7 +96,7 @@ def _experiment(request: Request, method: str) -> Experiment:
     _check_fit(env, method, settings.checked(), task, spec)
     arrays = env.demonstrations(settings, task, spec, stored)
     task = task._replace(spec=spec, demonstrations=as_transitions(arrays, spec) if arrays else None)
-    settings = settings.model_copy(update=settings.model_dump(include={*SOURCES}))
+    settings = settings.model_copy(update=settings.model_dump(include={*IMITATION_SOURCES}))
 
     observed: dict[str, Any] = {
         "settings": settings,
@@ -206,7 +206,7 @@ def _check_fit(env: Environment, method: str, settings: Settings, task: Task, sp
         raise InputError(f"convolutions need images, and {env.label} shows none")
     if settings.num_envs > 1 and task.sharing is Sharing.MACHINE:
         raise InputError(f"num_envs must be 1: only one copy of {env.label} can run on a machine")
-    frames = spec.parts[0].frames + settings.window - 1 + settings.burn_in * (settings.gru_size > 0)
+    frames = spec.parts[0].frames + settings.window - 1 + settings.burn_in_steps
     if not settings.is_tabular and settings.window * spec.features > MAX_FEATURES:
         raise InputError(f"history={settings.history} makes more features than the limit of {MAX_FEATURES:,}")
     if not settings.is_tabular and settings.buffer_size // settings.num_envs <= settings.n_step + frames:

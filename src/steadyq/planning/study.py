@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from steadyq.config.methods import parts
 from steadyq.config.options import SweepPoint
-from steadyq.config.settings import Settings, TaskSettings
+from steadyq.config.settings import IMITATION_SOURCES, Settings, TaskSettings
 from steadyq.envs.sources import UNNAMED, Source, name_of
 from steadyq.envs.spaces import EnvSpec
 from steadyq.envs.tasks import Task, open_task
 from steadyq.errors import InputError
-from steadyq.planning.demonstrations import SOURCES, Arrays, gather, source_key
+from steadyq.planning.demonstrations import Arrays, gather, source_key
 from steadyq.planning.initial_policy import InitialPolicy
 from steadyq.store.manifest import Experiment
 from steadyq.store.records import Records
@@ -49,11 +49,11 @@ class Environment:
         """A teacher plays once, and a log is read once, for all the methods and seeds."""
         if not (key := source_key(settings, spec)):
             return {}
-        shared = (x for x in self.stored if x.own.keys().isdisjoint(SOURCES))
+        shared = (x for x in self.stored if x.own.keys().isdisjoint(IMITATION_SOURCES))
         earlier = stored or next((x for x in shared if source_key(x.settings, x.spec) == key), None)
         if earlier and earlier.demonstrations_file:
             return self._gathered[earlier.demonstrations_file]
-        key += str([id(x) for name in SOURCES if not isinstance(x := getattr(settings, name), str)])
+        key += str([id(x) for name in IMITATION_SOURCES if not isinstance(x := getattr(settings, name), str)])
         if key not in self._gathered:
             self._gathered[key] = gather(settings, task, spec)
         return self._gathered[key]

@@ -6,7 +6,6 @@ state, so tuning resumes as any study does.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +90,7 @@ class Tuner:
         rows = []
         for number in range(search.trials):
             if not (experiment := self._resumed(records, number) or self._next_trial(history)):
-                self.console.print("Every combination has been tried.")
+                self.console.print("Every combination that can run has been tried.")
                 break
             records = records.with_experiments([experiment])
             self.runner.train(records, [experiment])
@@ -108,10 +107,12 @@ class Tuner:
     def _next_trial(self, history: Sequence[tuple[Mapping[str, Any], float]]) -> Experiment | None:
         """The first trial is the untuned method. Proposals that are invalid or too large are skipped."""
         for values in proposals(self.request.space, history) if history else [{}]:
-            with suppress(InputError):
+            try:
                 experiment = self._plan(f"trial {len(history)}", values, self.request.seeds)
                 self.runner.check_memory([experiment])
                 return experiment
+            except InputError as error:
+                self.console.print(f"Skipped {_describe(values)}: {error}")
         return None
 
     def _plan(self, label: str, settings: Mapping[str, Any], seeds: tuple[int, ...]) -> Experiment:

@@ -1,14 +1,19 @@
-"""Does each method do its job?"""
+"""Does each method do its job? `pqn_speed` needs `make peers`."""
+
+import time
+
+import numpy as np
 
 import steadyq
 from steadyq.analysis.text import estimate
 from steadyq.config.methods import FOR_IMAGES, MODIFIERS
 
-from timing import run_parts
+from tasks import Gamble
+from timing import run_parts, run_peer
 
 
 def cartpole():
-    methods = ["dqn", *(name for name in MODIFIERS if name not in FOR_IMAGES)]
+    methods = ["dqn", *(name for name in MODIFIERS if name not in FOR_IMAGES), "rainbow"]
     rates = {"dropout_rate": 0.1, "input_dropout_rate": 0.01}
     results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True, **rates)
     print("| Method | Score | Worst seed |\n|---|---|---|")
@@ -41,5 +46,69 @@ def exploration():
         print(f"| `{method}` | {seeds.eval_return.sum():.0f} of {len(seeds)} | {seeds.bias.mean():.3f} |")
 
 
+def deep_sea():
+    print("\n| Method | Seeds that reach the treasure | Median steps to the first |\n|---|---|---|")
+    task = {"env_kwargs": {"size": 20}, "steps": 50_000, "eval_every": 50_000}
+    for method in "dqn", "bootstrapped":
+        results = steadyq.train("steadyq/DeepSea-v0", method, seeds=range(1_000, 1_010), quiet=True, **task)
+        found = results.episodes.query("kind == 'train' and `return` > 0.5").groupby("seed").step.min()
+        solved = (results.metrics.eval_return > 0.9).sum()
+        print(f"| `{method}` | {solved} of 10 | {found.median():,.0f} |", flush=True)
+
+
+def two_peaks():
+    """The risky action's return is −4 with probability 0.3, and 6 otherwise."""
+    levels = (np.arange(100) + 0.5) / 100
+    truth = np.where(levels < 0.3, -4, 6)
+    print(
+        "\n| Method | Quantile at 0.1 | At 0.9 | Share below 1 | Q | Mean distance to the truth |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for method in "c51", "quantile", "iqn":
+        results = steadyq.train(Gamble(), method, seeds=4, steps=10_000, gamma=1, quiet=True)
+        found = np.array([results.policy(seed=seed).quantiles(0, levels=levels)[1] for seed in range(4)])
+        cells = found[:, 10], found[:, 90], (found < 1).mean(1), found.mean(1), np.abs(found - truth).mean(1)
+        print(f"| `{method}` | {' | '.join(f'{x.min():.2f} to {x.max():.2f}' for x in cells)} |", flush=True)
+
+
+def gradient_variance():
+    """`svrg` reads 256 steps for an update, so `dqn` also runs with that batch."""
+    methods = {"dqn": {}, "dqn, batch 256": {"method": "dqn", "batch_size": 256}, "svrg": {}}
+    methods = {label: {"method": label} | own for label, own in methods.items()}
+    envs = ["CartPole-v1", "steadyq/NoisyGrid-v0"]
+    study = {"envs": envs, "seeds": 4, "steps": 5_000, "variance_sources": True, "methods": methods}
+    metrics = steadyq.run(study, quiet=True).metrics.query("step > 1_000")
+    print("\n| Task | Method | Median gradient variance |\n|---|---|---|")
+    for (env, method), variance in (
+        metrics.groupby(["env", "method"]).method_gradient_variance.median().items()
+    ):
+        print(f"| {env} | `{method}` | {variance:.3g} |")
+
+
+def pqn():
+    print("\n| Task | Seeds solved | Mean | Worst |\n|---|---|---|---|")
+    for env, solved_at in ("CartPole-v1", 475), ("Acrobot-v1", -100):
+        scoring = {"eval_every": 500_000, "eval_episodes": 100, "bias": False}
+        scores = steadyq.train(
+            env, "pqn", seeds=range(1_000, 1_010), quiet=True, **scoring
+        ).metrics.eval_return
+        print(
+            f"| {env} | {(scores >= solved_at).sum()} of 10 | {scores.mean():.1f} | {scores.min():.1f} |",
+            flush=True,
+        )
+
+
+def pqn_speed():
+    """A seed on each core. Only steadyq's time includes start-up, compilation and an evaluation."""
+    steps = 100 * 2_048
+    theirs = max(x["seconds"] for x in run_peer("rejax_pqn", steps, seeds=range(2), pinned=True))
+    start = time.perf_counter()
+    steadyq.train("CartPole-v1", "pqn", seeds=2, steps=steps, eval_every=steps, bias=False, quiet=True)
+    print(f"PQN for {steps:,} steps: steadyq {time.perf_counter() - start:.1f} s, rejax {theirs:.1f} s")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, cartpole, overestimation, exploration)
+    run_parts(
+        __doc__, cartpole, overestimation, exploration, deep_sea, two_peaks, gradient_variance, pqn, pqn_speed
+    )

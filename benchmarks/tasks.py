@@ -1,4 +1,4 @@
-"""Small tasks that each need one ability: many branches, branches that agree, or memory."""
+"""Small tasks that each need one ability: many branches, branches that agree, memory, or a sense of risk."""
 
 import equinox as eqx
 import gymnasium as gym
@@ -73,3 +73,19 @@ class Cue(steadyq.JaxEnv):
     def observe(self, state):
         cue, time, noise = state
         return jnp.float32([(time == 0) * (2 * cue - 1), time == self.delay, noise])
+
+
+class Gamble(steadyq.JaxEnv):
+    """Action 0 earns 1 `unit`. Action 1 leads to a step that earns −4 with probability 0.3, and else 6."""
+
+    unit: float = 1.0
+    max_episode_steps: int = eqx.field(static=True, default=2)
+    observation_space = property(lambda self: gym.spaces.Discrete(2))
+    action_space = property(lambda self: gym.spaces.Discrete(2))
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def step(self, state, action, key):
+        reward = jnp.where(state == 1, jnp.where(jax.random.bernoulli(key, 0.3), -4, 6), 1 - action)
+        return jnp.int32(1), self.unit * reward, (state == 1) | (action == 0)

@@ -37,6 +37,10 @@ def row(name, field):
     return f"| `{name}` | {default} | {allowed(name, field)} | {field.description} | {needs} |"
 
 
+def listed(changes):
+    return ", ".join(f"`{setting}={x}`" for setting, x in changes.items())
+
+
 def page():
     lines = [INTRODUCTION]
     for title, (model, remark) in SECTIONS.items():
@@ -47,8 +51,8 @@ def page():
         lines += [*(row(name, field) for name, field in model.model_fields.items() if field.description), ""]
     lines += ["## What each method sets\n\n| Method | Settings |\n|---|---|"]
     for name, method in (BASES | MODIFIERS).items():
-        changes = {**method.defaults, **method.changes}
-        lines += [f"| `{name}` | {', '.join(f'`{setting}={x}`' for setting, x in changes.items())} |"]
+        on_images = f"; on images {listed(method.for_pixels)}" if method.for_pixels else ""
+        lines += [f"| `{name}` | {listed({**method.defaults, **method.changes})}{on_images} |"]
     return "\n".join(lines) + "\n"
 
 

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from steadyq.agent.policy import Cuts, Origin, Policy, Score
 from steadyq.agent.replay import Transition
 from steadyq.config.methods import SettingLayers
 from steadyq.envs.base import JaxEnv
 from steadyq.envs.reading import ObservationReader
 from steadyq.envs.spaces import EnvSpec
 from steadyq.envs.tasks import open_task
+from steadyq.nn.network import abstract_q_function
+from steadyq.nn.weights import weights_of
 from steadyq.planning.plan import plan
 from steadyq.planning.study import compare
 from steadyq.training.loop import train_seeds
@@ -89,6 +92,12 @@ def agent_of(driver):
 
 def small(method="dqn", **changes):
     return resolve(method, SMALL | changes)
+
+
+def random_policy(settings, spec):
+    rng, shapes = np.random.default_rng(0), weights_of(abstract_q_function(settings, spec))
+    weights = {name: np.float32(rng.normal(size=x.shape)) for name, x in shapes.items()}
+    return Policy(settings, spec, weights, Origin("", "", "", 0, ""), Score(0, 0, 1), list, Cuts(1, 0))
 
 
 def tabular(**changes):

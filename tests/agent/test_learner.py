@@ -42,8 +42,9 @@ def learner_of(settings):
 
 @jax.jit
 def update(settings, state, batch, step, key=KEY):
-    state, errors = learner_of(settings).update(state, batch, step, key)
-    return learner_of(settings).update_target(state, step), errors
+    learner = learner_of(settings)
+    state, errors = learner.update(state, [learner.minibatch(state, batch, key)], step, key)
+    return learner.update_target(state, step), errors
 
 
 def noises_of(network, key):
@@ -58,9 +59,9 @@ def noises_of(network, key):
 
 @jax.jit
 def jitted_loss_and_gradient(settings, learner, batch, key=KEY):
-    online, target = learner.online, learner_of(settings).td_target(learner, batch, key)
+    online, minibatch = learner.online, learner_of(settings).minibatch(learner, batch, key)
     (value, _), gradient = jax.value_and_grad(learner_of(settings).loss, has_aux=True)(
-        online.params, online, batch, target, key
+        online.params, [minibatch], key, online
     )
     return value, gradient
 

@@ -13,6 +13,7 @@ from scipy import stats
 
 from steadyq.agent.build import build_agent
 from steadyq.agent.count_bonus import Density, novelty, pseudo_count
+from steadyq.agent.exploration import ActingState
 from steadyq.agent.priorities import FLOOR
 from steadyq.agent.replay import Batch, Transition
 from steadyq.agent.tightening import Bounds
@@ -136,7 +137,7 @@ def remembered(settings, episodes):
 def bounds_at(state, settings, slots, q):
     agent, batch = build_agent(settings, SPEC), state.replay.windows(slots, 1, settings.gamma)
     batch = batch._replace(neighbours=agent.tightening.neighbours(state.returns, state.replay, slots))
-    return agent.learner.td_target(agent.learner.init(constant(settings, q)), batch, KEY).bounds
+    return agent.learner.minibatch(agent.learner.init(constant(settings, q)), batch, KEY).target.bounds
 
 
 def test_tightening_bounds_by_hand():
@@ -200,7 +201,7 @@ def test_thompson_sampling_acts_on_one_noisy_pass_and_plain_dropout_does_not():
         bias = actor.network.params.torso.layers[-1].bias - actor.network(seen) + jnp.array([[1e-4, 0]])
         actor = eqx.tree_at(lambda each: each.network.params.torso.layers[-1].bias, actor, bias)
         return (
-            jax.vmap(lambda step: agent.act(actor, None, seen, step)[0])(jnp.arange(100, 1_100)) == 0
+            jax.vmap(lambda step: agent.act(actor, ActingState(), seen, step)[0])(jnp.arange(100, 1_100)) == 0
         ).mean()
 
     assert share_of_first_action("standard", epsilon_end=0) == 1

@@ -56,6 +56,21 @@ def test_a_tiny_pixel_task_is_solved_and_exported(tmp_path):
         assert (policy.uncertainty(seen).sd > 0).all()
 
 
+@pytest.mark.usefixtures("in_this_process", "without_figures")
+@pytest.mark.parametrize(
+    ("method", "changes"),
+    [
+        ("rainbow+spatial", {}),
+        ("iqn+bootstrapped+svrg", {"batch_size": 32, "atoms": 8, "ensemble_size": 2}),
+        ("quantile+munchausen+concrete", {}),
+        ("pqn+cutout", {"num_envs": 4, "train_every": 32, "gradient_steps": 32, "batch_size": 16}),
+    ],
+)
+@pytest.mark.long
+def test_the_value_methods_learn_from_pixels(method, changes):
+    assert steadyq.train(Lamps, method, seeds=1, **QUICK, **changes).metrics.eval_return.item() > 9
+
+
 @pytest.mark.long
 def test_bias_is_in_clipped_rewards_and_the_score_is_not():
     (experiment,) = planned(

@@ -10,13 +10,10 @@ from gymnasium import spaces
 
 import steadyq
 from benchmarks.tasks import Cue, Pairs
-from steadyq.agent.policy import Cuts, Origin, Score
 from steadyq.cli import main
 from steadyq.envs.spaces import EnvSpec
-from steadyq.nn.network import abstract_q_function
-from steadyq.nn.weights import weights_of
 
-from probes import SMALL, metrics, planned, read, resolve, small
+from probes import SMALL, metrics, planned, random_policy, read, resolve, small
 
 pytestmark = pytest.mark.usefixtures("in_this_process", "without_figures")
 
@@ -39,14 +36,6 @@ class Shelves(gym.Env):
         assert (action - 1 != self.time % 3).all()
         self.time += 1
         return self.np_random.random(2, np.float32), action.mean(), self.time == 7, False, {}
-
-
-def random_policy(settings, spec):
-    rng, shapes = np.random.default_rng(0), weights_of(abstract_q_function(settings, spec))
-    weights = {name: np.float32(rng.normal(size=x.shape)) for name, x in shapes.items()}
-    return steadyq.Policy(
-        settings, spec, weights, Origin("", "", "", 0, ""), Score(0, 0, 1), list, Cuts(1, 0)
-    )
 
 
 def highest_legal(observation, mask):

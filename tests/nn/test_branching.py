@@ -9,7 +9,7 @@ import pytest
 
 from steadyq.agent.imitation import Margin
 from steadyq.nn.branching import BranchedHead, ChoiceWeights, combination_values
-from steadyq.nn.heads import ScalarHead
+from steadyq.nn.heads import HeadInput, Prediction, ScalarHead, Step
 
 COUNTS = 3, 2, 4
 COMBINATIONS = np.array(list(product(*map(range, COUNTS))))
@@ -21,7 +21,7 @@ def random_prediction(seed, mask):
     rng = np.random.default_rng(seed)
     weights = ChoiceWeights(*(jnp.float32(rng.normal(size=x.shape)) for x in HEAD.init(jax.random.key(0))))
     outputs = jnp.float32(np.tile(rng.normal(size=HEAD.outputs), (len(COMBINATIONS), 1)))
-    return HEAD.predict([outputs], weights, 2.0, mask)
+    return HEAD.predict(HeadInput([outputs], weights, 2.0, mask))
 
 
 def random_mask(seed):
@@ -44,9 +44,9 @@ def test_the_greedy_action_and_its_value_are_the_best_of_all_legal_combinations(
         np.testing.assert_allclose(q[0, branch, choice], values[begins_so].max(), atol=1e-4)
 
     other, ones = random_prediction(seed + 10, mask), jnp.ones(len(COMBINATIONS))
-    double = HEAD.target(ones, 0.5 * ones, prediction, other, mask)[0]
+    double = HEAD.target(Step(ones, 0.5 * ones, mask), prediction, other)[0]
     np.testing.assert_allclose(double, 1 + 0.5 * HEAD.value(other, COMBINATIONS)[values.argmax()], atol=1e-5)
-    plain = BranchedHead(COUNTS, double=False).target(ones, 0.5 * ones, other, prediction, mask)[0]
+    plain = BranchedHead(COUNTS, double=False).target(Step(ones, 0.5 * ones, mask), other, prediction)[0]
     np.testing.assert_allclose(plain, 1 + 0.5 * values.max(), atol=1e-5)
 
 
@@ -59,5 +59,5 @@ def test_a_tiny_advantage_still_decides_beside_a_huge_value():
 def test_the_margin_loss_by_hand():
     q, first = jnp.float32([[1, 2], [3, 2], [1, 2]]), jnp.zeros(3, int)
     mask = jnp.array([[True, True], [True, True], [True, False]])
-    losses = Margin(0.8, jnp.ones(3)).loss(ScalarHead(2), q, first, mask, 1.0)
+    losses = Margin(0.8, jnp.ones(3)).loss(ScalarHead(2), Prediction(q), first, mask, 1.0)
     np.testing.assert_allclose(losses, [1.8, 0, 0], atol=1e-6)

@@ -35,7 +35,7 @@ def test_a_time_limit_is_not_terminal(env, value, backend):
 def test_acting_starts_each_episode_with_an_empty_memory(backend, driver_for):
     driver = driver_for(Treadmill(3), small(history=5, env_backend=backend))
     driver.train(0, 7)
-    memory = driver.state.envs.memory if backend == "auto" else driver._memory
+    memory, _ = driver.state.envs.acting if backend == "auto" else driver._acting
     assert (memory.actions > 0).ravel().tolist() == [False, False, False, True]
 
 

@@ -1,13 +1,13 @@
 """Methods in whole runs: neutral settings, free combinations, and the jobs that they are for."""
 
 import functools
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
+from steadyq import InputError
 from steadyq.config.methods import FOR_IMAGES, MODIFIERS
 from steadyq.envs.exact import Model
 from steadyq.envs.table import Table
@@ -35,23 +35,29 @@ def test_pieces_that_are_compiled_in_but_vanishingly_weak_are_plain_dqn_too():
     np.testing.assert_allclose(table[["q_mean", "loss"]], plain()[["q_mean", "loss"]], rtol=1e-3)
 
 
-@settings(max_examples=3)
-@given(
-    st.sampled_from(["dqn", "steady"]),
-    st.sampled_from(DROPOUTS),
-    st.sets(st.sampled_from(sorted(MODIFIERS.keys() - DROPOUTS - FOR_IMAGES - {"recurrent"})), min_size=3),
-    st.sampled_from(["auto", "gymnasium"]),
+def random_method(seed):
+    """A base, a kind of dropout, and the first four other modifiers that can be combined with them."""
+    rng = np.random.default_rng(seed)
+    names = [["dqn", "steady", "rainbow", "pqn"][seed % 4], DROPOUTS[seed % len(DROPOUTS)]]
+    for name in rng.permutation(sorted(MODIFIERS.keys() - DROPOUTS - FOR_IMAGES)):
+        with suppress(InputError):
+            resolve("+".join([*names, name]), {})
+            names.append(name)
+    return "+".join(names[:6])
+
+
+@pytest.mark.parametrize(
+    ("method", "backend"), [(random_method(seed), ["auto", "gymnasium"][seed // 4 % 2]) for seed in range(12)]
 )
 @pytest.mark.long
-def test_random_combinations_learn_the_value_of_a_masked_task(base, dropout, others, backend):
-    method = "+".join([base, dropout, *sorted(others)])
+def test_random_combinations_learn_the_value_of_a_masked_task(method, backend):
     # State 0 leads to state 1, where the legal actions pay 2 and 1, and the illegal one would pay 50.
     reward, shape = np.array([[1.0, 0, 0], [2, 1, 50]])[..., None], (2, 3, 1)
     ends, legal = np.array([[False] * 3, [True] * 3])[..., None], np.array([[True] * 3, [True, True, False]])
     model = Model(np.ones(shape), np.ones(shape, int), reward, ends, legal)
     env = Table(table=model, start_probability=np.array([1.0, 0]), max_episode_steps=2)
     quick = {"steps": 600, "learning_rate": 0.01, "target_rate": 0.2, "env_backend": backend}
-    table = metrics(env, small(method, **quick))
+    table = metrics(env, small(method, **quick, num_envs=2, train_every=4, gradient_steps=4))
     assert np.isfinite(table.to_numpy(float)).all()
     assert table.eval_return.iloc[-1] == 3
     assert table.start_q.iloc[-1] == pytest.approx(1 + 0.99 * 2, abs=0.5)
@@ -71,6 +77,24 @@ def test_counts_open_a_lock_that_epsilon_greedy_does_not():
     curious = final("counts")
     assert (final("dqn").eval_return, curious.eval_return) == (0, 1)
     assert curious.abs_error < 0.1  # the bonus is in neither the return nor Q
+
+
+@pytest.mark.long
+def test_bootstrapped_finds_the_treasure_that_epsilon_greedy_does_not():
+    def final(method):
+        task = {"env_kwargs": {"size": 14}, "steps": 12_000, "eval_every": 12_000}
+        return metrics("steadyq/DeepSea-v0", resolve(method, task | {"hidden": (64,)})).eval_return.item()
+
+    assert (final("dqn"), final("bootstrapped")) == pytest.approx((0, 0.99), abs=0.01)
+
+
+@pytest.mark.long
+def test_svrg_lowers_the_gradients_variance():
+    def variance(method, batch_size):
+        settings = small(method, variance_sources=True, batch_size=batch_size)
+        return metrics("steadyq/NoisyGrid-v0", settings).method_gradient_variance.mean()
+
+    assert variance("svrg", 64) < 0.5 * variance("dqn", 16)
 
 
 @pytest.mark.long

@@ -8,20 +8,21 @@ from jax import Array
 
 from steadyq.agent.count_bonus import CountBonus
 from steadyq.agent.dqn import DqnAgent
-from steadyq.agent.exploration import EpsilonGreedy
+from steadyq.agent.exploration import ActingState, EpsilonGreedy
+from steadyq.agent.gradients import Svrg, whole_batch
 from steadyq.agent.imitation import imitation_weight
 from steadyq.agent.learner import Learner
 from steadyq.agent.optimizers import make_optimizer
 from steadyq.agent.precision import in_32_bits
 from steadyq.agent.priorities import PrioritizedSampler
 from steadyq.agent.replay import Replay, Transition
+from steadyq.agent.rollout import Rollout
 from steadyq.agent.sequences import Sequences
 from steadyq.agent.tabular import TabularAgent
 from steadyq.agent.target_network import TargetNetwork
 from steadyq.agent.tightening import Tightening
 from steadyq.config.settings import Settings
 from steadyq.envs.spaces import EnvSpec, Observation
-from steadyq.nn.memory import Memory
 from steadyq.nn.network import QNetwork
 from steadyq.nn.tracing import is_off
 from steadyq.nn.weights import Weights
@@ -35,14 +36,17 @@ class Agent(Protocol):
     def init(self, seed: Array, weights: Weights, demonstrations: Transition | None = None) -> AgentState: ...
 
     def act(
-        self, actor: Any, memory: Memory | None, observations: Observation, step: Array, /
-    ) -> tuple[Array, Array, Memory | None]: ...
+        self, actor: Any, state: ActingState, observations: Observation, step: Array, /
+    ) -> tuple[Array, Array, ActingState]: ...
 
     def add(self, state: AgentState, transitions: Transition, step: Array) -> AgentState: ...
 
     def update(self, state: AgentState, start: Array, stop: Array) -> AgentState: ...
 
     def metrics(self, state: AgentState, key: Array) -> dict[str, Array]: ...
+
+    def policy_arrays(self, state: AgentState) -> Weights:
+        """What is stored of a finished run's agent."""
 
 
 @in_32_bits
@@ -72,30 +76,43 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
             settings.target_rate, settings.target_every, settings.train_every, settings.snapshots
         ),
         penalty=lambda network: network.penalty(settings),
+        estimator=Svrg(settings.svrg_steps, settings.svrg_rate) if settings.svrg_steps else whole_batch,
         noisy_targets=settings.noisy_targets,
         learning_starts=settings.learning_starts,
     )
     correction = optax.linear_schedule(settings.priority_correction, 1, horizon)
     sampler = PrioritizedSampler(settings.priority_exponent, correction)
     tightening = Tightening(settings.tightening, settings.tightening_steps, settings.gamma)
-    # A step takes at most two slots, so a short run needs no more than this.
+    rollout = Rollout(
+        -(-settings.train_every // settings.num_envs),
+        settings.td_lambda,
+        settings.gamma,
+        settings.batch_size,
+        settings.gradient_steps,
+    )
+    bonus_network = partial(QNetwork.init, settings.with_plain_head(), spec)
+    # A step takes at most two slots, so a short run, or a rollout, needs no more than this.
+    kept = horizon if settings.replay else rollout.length * settings.num_envs
     read_together = settings.n_step + settings.window - 1 + settings.burn_in_steps
-    most_slots = 2 * horizon + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
+    most_slots = 2 * kept + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
         make_replay=lambda size, envs: Replay.init(
             size, spec, envs, settings.window, settings.gru_size, settings.burn_in_steps
         ),
-        capacity=min(settings.buffer_size, most_slots),
+        capacity=min(settings.buffer_size, most_slots) if settings.replay else most_slots,
         num_envs=settings.num_envs,
         learner=learner,
         exploration=exploration,
         sampler=None if is_off(settings.priority_exponent) else sampler,
         sequences=Sequences(settings.sequence_length) if settings.gru_size else None,
+        rollout=None if settings.replay else rollout,
         imitation=partial(imitation_weight, settings.imitation_fraction * horizon),
         margin=settings.imitation_margin,
         tightening=None if is_off(settings.tightening) else tightening,
-        count_bonus=None if is_off(settings.count_bonus) else CountBonus(settings.count_bonus, learner),
+        count_bonus=None
+        if is_off(settings.count_bonus)
+        else CountBonus(settings.count_bonus, learner, bonus_network),
         batch_size=settings.batch_size,
         n_step=settings.n_step,
         gamma=settings.gamma,

@@ -4,6 +4,7 @@ The bonus is learned by a network of its own, which only acting consults. The ag
 therefore stay estimates of real rewards, and their bias keeps its meaning.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,8 +72,10 @@ class BonusState(NamedTuple):
 class CountBonus:
     scale: float
     learner: Learner
+    make_network: Callable[[Array], QNetwork]
 
-    def init(self, network: QNetwork) -> BonusState:
+    def init(self, key: Array) -> BonusState:
+        network = self.make_network(key)
         return BonusState(Density.init(network.spec), self.learner.init(network).with_normalizer(None))
 
     def values(self, state: BonusState, main: QNetwork, observations: Observation) -> Array:
@@ -87,8 +90,9 @@ class CountBonus:
         bonus = main.head.best_value(
             _bonuses(state, main, batch.next_observation), batch.next_observation.mask
         )
-        batch = batch._replace(reward=batch.discount * bonus, neighbours=None)
-        learner, _ = self.learner.update(state.learner.with_normalizer(main.normalizer), batch, step, key)
+        batch = batch._replace(reward=batch.discount * bonus)
+        learner = state.learner.with_normalizer(main.normalizer)
+        learner, _ = self.learner.update(learner, [self.learner.minibatch(learner, batch, key)], step, key)
         return state._replace(learner=learner.with_normalizer(None))
 
     def update_target(self, state: BonusState, step: Array) -> BonusState:

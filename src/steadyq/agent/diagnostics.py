@@ -1,7 +1,6 @@
 """The metrics that are measured on the replay at each evaluation."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import equinox as eqx
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from steadyq.agent.learner import Learner, LearnerState, TDTarget
+from steadyq.agent.learner import Learner, LearnerState
 from steadyq.agent.replay import Batch
 
 BATCHES = 16
@@ -26,28 +25,25 @@ def learner_metrics(
 
     It is in units of `loss_unit`, because a square in the user's units may not fit float32.
     """
-    network, noiseless = state.online, replace(learner, noisy_targets=False)
-    scale = jnp.float32(network.reward_scale)
+    network, scale = state.online, jnp.float32(state.online.reward_scale)
 
     def td_errors(key: Array) -> tuple[Array, Array]:
         """And whether each row is a step, which in a sequence some are not."""
         batch = sample(key)
-        prediction, target = network.predict(batch.observation), noiseless.targets(state, batch, key)
+        prediction, target = network.predict(batch.observation), learner.targets(state, batch, None)
         errors = network.head.loss(prediction, batch.action, target, scale)[1]
         return errors, jnp.broadcast_to(batch.weight > 0, errors.shape)
 
     def gradient(key: Array) -> Array:
-        batch, (target_key, noise_key) = sample(key), jax.random.split(jax.random.fold_in(key, 1))
-        target = TDTarget(learner.targets(state, batch, target_key))
+        target_key, noise_key = jax.random.split(jax.random.fold_in(key, 1))
+        minibatch = learner.minibatch(state, sample(key), target_key)
         params = eqx.filter(network.models[0], eqx.is_array)
-        return ravel_pytree(
-            jax.grad(learner.loss, has_aux=True)(params, network, batch, target, noise_key)[0]
-        )[0]
+        return ravel_pytree(learner.gradient(network, params, [minibatch], noise_key)[0])[0]
 
     keys, observations = jax.random.split(key, BATCHES), sample(key).next_observation
     errors, is_step = jax.lax.map(td_errors, keys)
     is_step |= ~is_step.any()
-    predictions = noiseless.predictions(state, observations, key)
+    predictions = learner.predictions(state, observations, None)
     logged = network.metrics() | network.head.metrics(*predictions, observations.mask)
     if variance_sources:
         logged |= {

@@ -1,7 +1,7 @@
 """The deep agent: DQN with whichever optional parts the method has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,19 +12,20 @@ from jax import Array
 
 from steadyq.agent.count_bonus import BonusState, CountBonus
 from steadyq.agent.diagnostics import learner_metrics
-from steadyq.agent.exploration import EpsilonGreedy
+from steadyq.agent.exploration import ActingState, EpsilonGreedy
 from steadyq.agent.imitation import Margin
-from steadyq.agent.learner import Learner, LearnerState
+from steadyq.agent.last_layer import last_layer_moments
+from steadyq.agent.learner import Learner, LearnerState, Minibatch
 from steadyq.agent.precision import in_32_bits
 from steadyq.agent.priorities import PrioritizedSampler, SumTree
 from steadyq.agent.replay import Batch, Replay, Transition
+from steadyq.agent.rollout import Rollout
 from steadyq.agent.sequences import Sequences
+from steadyq.agent.statistics import PartialReturns, start_statistics, with_normalized
 from steadyq.agent.tightening import Returns, Tightening
 from steadyq.envs.spaces import Observation
-from steadyq.nn.memory import Memory, Seen
 from steadyq.nn.network import QNetwork
-from steadyq.nn.normalizer import RECHECK_EVERY, Normalizer
-from steadyq.nn.weights import Weights, starting_from
+from steadyq.nn.weights import Weights, starting_from, weights_of
 from steadyq.streams import Stream
 
 
@@ -44,6 +45,7 @@ class DqnState(NamedTuple):
     returns: Returns | None
     bonus: BonusState | None
     demonstrations: Replay | None
+    partial_returns: PartialReturns | None
 
     @property
     def network(self) -> QNetwork:
@@ -57,6 +59,10 @@ class DqnState(NamedTuple):
         """As if every episode in progress had just been truncated."""
         returns = self.returns and self.returns.end_episodes()
         return self._replace(replay=self.replay.end_episodes(), returns=returns)
+
+
+# From the number of a gradient step, to its minibatch and their slots.
+Draw = Callable[[DqnState, Array], tuple[Minibatch, Array]]
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,7 @@ class DqnAgent:
     exploration: EpsilonGreedy
     sampler: PrioritizedSampler | None
     sequences: Sequences | None
+    rollout: Rollout | None
     imitation: optax.Schedule  # the weight of demonstrations, by environment step
     margin: float
     tightening: Tightening | None
@@ -93,35 +100,43 @@ class DqnAgent:
         network = starting_from(self.make_network(Stream.WEIGHTS.key(seed)), weights)
         replay, shown = self.make_replay(self.capacity, self.num_envs), None
         if demonstrations:
-            shown = self._replay_of(demonstrations)
-            network = _with_statistics_of(network, shown, Stream.DEMONSTRATIONS.key(seed))
-        bonus_key = Stream.WEIGHTS.key(seed, 1)
+            steps = demonstrations._replace(reward=clipped(demonstrations.reward, self.clip_rewards))
+            shown = self._replay_of(steps)
+            network = start_statistics(network, steps, shown, self.gamma, Stream.DEMONSTRATIONS.key(seed))
         return DqnState(
             seed,
             self.learner.init(network),
             replay,
             self.sampler.init(replay.capacity) if self.sampler else None,
             self.tightening.init(replay) if self.tightening else None,
-            self.count_bonus.init(self.make_network(bonus_key)) if self.count_bonus else None,
+            self.count_bonus.init(Stream.WEIGHTS.key(seed, 1)) if self.count_bonus else None,
             shown,
+            None if network.return_range is None else PartialReturns.init(self.num_envs),
         )
 
     @in_32_bits
     def act(
-        self, actor: Actor, memory: Memory | None, observations: Observation, step: Array
-    ) -> tuple[Array, Array, Memory | None]:
-        """An action for each environment, whether it is non-greedy, and the memory for the next step."""
-        network, mask = actor.network, observations.mask
-        mean_q, next_memory = network.step(memory, observations)
-        q = mean_q
-        if self.noisy_acting:
-            q, _ = network.step(memory, observations, Stream.ACTING.key(actor.seed, step))
+        self, actor: Actor, state: ActingState, observations: Observation, step: Array
+    ) -> tuple[Array, Array, ActingState]:
+        """An action for each environment, whether it is non-greedy, and the state for the next step."""
+        network, head, mask = actor.network, actor.network.head, observations.mask
+        state = state.with_members(network, Stream.MEMBERS.key(actor.seed, step))
+        prediction, memory = network.predict_step(state.memory, observations)
+        greedy = head.greedy(head.q_values(prediction), mask)
+        if self.noisy_acting or network.has_weight_noise:
+            key = Stream.ACTING.key(actor.seed, step)
+            prediction, _ = network.predict_step(state.memory, observations, key, self.noisy_acting)
+        q = head.acting_q(prediction, state.members)
         if self.count_bonus and actor.bonus:
             q += self.count_bonus.values(actor.bonus, network, observations)
         q = jax.vmap(self.exploration.perturb, (0, None, 0))(q, actor.seed, step + jnp.arange(len(q)))
-        actions = network.head.greedy(q, mask)
-        non_greedy = (actions != network.head.greedy(mean_q, mask)).reshape(len(q), -1).any(-1)
-        return actions, non_greedy & self.cut_returns, network.remember(next_memory, actions)
+        actions = head.greedy(q, mask)
+        non_greedy = (actions != greedy).reshape(len(q), -1).any(-1)
+        return (
+            actions,
+            non_greedy & self.cut_returns,
+            state._replace(memory=network.remember(memory, actions)),
+        )
 
     @in_32_bits
     def add(self, state: DqnState, transitions: Transition, step: Array) -> DqnState:
@@ -133,13 +148,15 @@ class DqnAgent:
             state = state._replace(returns=self.tightening.add(state.returns, state.replay, transitions))
         if self.count_bonus and state.bonus:
             state = state._replace(bonus=self.count_bonus.add(state.bonus, transitions))
-        slots, replay = state.replay.next_slots, state.replay.add(transitions)
+        slots, replay, network = state.replay.next_slots, state.replay.add(transitions), state.network
         if self.sequences:
-            replay = self.sequences.store_hidden(replay, slots, state.network)
-        state = state._replace(replay=replay)
+            replay = self.sequences.store_hidden(replay, slots, network)
+        if state.partial_returns:
+            partial_returns, network = state.partial_returns.add(transitions, self.gamma, network)
+            state = state._replace(partial_returns=partial_returns)
         seen = transitions.observation if replay.window == 1 else replay.past(slots)
-        normalizer = _updated_normalizer(state, seen, transitions.reward, step)
-        return state._replace(learner=state.learner.with_normalizer(normalizer))
+        network = with_normalized(network, seen, transitions.reward, replay, state.seed, step)
+        return state._replace(replay=replay, learner=state.learner._replace(online=network))
 
     @in_32_bits
     def update(self, state: DqnState, start: Array, stop: Array) -> DqnState:
@@ -148,7 +165,8 @@ class DqnAgent:
 
         def train(period: Array, rest: DqnState) -> DqnState:
             step = period * self.train_every
-            gradient_step = partial(self._gradient_step, state.replay, state.demonstrations, step)
+            draw = (self._from_rollout if self.rollout else self._from_replay)(state.replay, rest, step)
+            gradient_step = partial(self._gradient_step, draw, state.demonstrations, step)
             rest = jax.lax.fori_loop(0, self.gradient_steps, gradient_step, rest)
             if self.count_bonus and rest.bonus:
                 rest = rest._replace(bonus=self.count_bonus.update_target(rest.bonus, step))
@@ -164,6 +182,11 @@ class DqnAgent:
         sample = partial(self._sample, state.replay, self.batch_size)
         return learner_metrics(self.learner, state.learner, sample, self.variance_sources, key)
 
+    @in_32_bits
+    def policy_arrays(self, state: DqnState) -> Weights:
+        key = Stream.SCALING.key(state.seed)
+        return weights_of(state.network) | last_layer_moments(state.network, state.replay, key)
+
     def _sample(self, replay: Replay, size: int, key: Array) -> Batch:
         return self._batch(replay, replay.sample(size, key))
 
@@ -176,63 +199,54 @@ class DqnAgent:
         def add(replay: Replay, step: Transition) -> tuple[Replay, None]:
             return replay.add(jax.tree.map(lambda x: x[None], step)), None
 
-        empty = self.make_replay(0, 1)
-        steps = demonstrations._replace(reward=clipped(demonstrations.reward, self.clip_rewards))
-        return jax.lax.scan(add, self.make_replay(2 * len(steps.reward) + empty.depth + 1, 1), steps)[0]
+        size = 2 * len(demonstrations.reward) + self.make_replay(0, 1).depth + 1
+        return jax.lax.scan(add, self.make_replay(size, 1), demonstrations)[0]
 
     def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
         batch = self._sample(demonstrations, -(-self.batch_size // 2), key)
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
         return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
 
+    def _from_replay(self, replay: Replay, _: DqnState, step: Array) -> Draw:
+        def draw(state: DqnState, number: Array) -> tuple[Minibatch, Array]:
+            key = Stream.REPLAY.key(state.seed, number)
+            if self.sampler and state.priorities:
+                slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, key)
+            else:
+                slots, weight = replay.sample(self.batch_size, key), 1.0
+            batch = self._batch(replay, slots, weight)
+            if self.tightening and state.returns:
+                batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
+            return self.learner.minibatch(state.learner, batch, Stream.DROPOUT.key(state.seed, number)), slots
+
+        return draw
+
+    def _from_rollout(self, replay: Replay, state: DqnState, step: Array) -> Draw:
+        assert self.rollout
+        order_key, target_key = jax.random.split(Stream.REPLAY.key(state.seed, step))
+        draw = self.rollout.epochs(
+            replay, partial(self.learner.targets, state.learner, key=target_key), order_key
+        )
+        return lambda _, number: draw(number - step * self.gradient_steps)
+
     def _gradient_step(
-        self, replay: Replay, demonstrations: Replay | None, step: Array, index: Array, state: DqnState
+        self, draw: Draw, demonstrations: Replay | None, step: Array, index: Array, state: DqnState
     ) -> DqnState:
         number = step * self.gradient_steps + index
-        sample_key, noise_key = Stream.REPLAY.key(state.seed, number), Stream.DROPOUT.key(state.seed, number)
-        if self.sampler and state.priorities:
-            slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, sample_key)
-        else:
-            slots, weight = replay.sample(self.batch_size, sample_key), 1.0
-        batch = self._batch(replay, slots, weight)
-        if self.tightening and state.returns:
-            batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
-        shown_key = Stream.DEMONSTRATIONS.key(state.seed, number)
-        shown = self._demonstrated(demonstrations, step, shown_key) if demonstrations else None
+        (minibatch, slots), key = draw(state, number), Stream.DROPOUT.key(state.seed, number)
+        minibatches = [minibatch]
+        if demonstrations:
+            shown = self._demonstrated(demonstrations, step, Stream.DEMONSTRATIONS.key(state.seed, number))
+            minibatches.append(self.learner.minibatch(state.learner, shown, key))
 
-        learner, errors = self.learner.update(state.learner, batch, step, noise_key, shown)
+        learner, priorities = self.learner.update(state.learner, minibatches, step, key)
         if self.sampler and state.priorities:
-            state = state._replace(priorities=self.sampler.update(state.priorities, slots, errors))
+            state = state._replace(priorities=self.sampler.update(state.priorities, slots, priorities))
         if self.count_bonus and state.bonus:
-            bonus = self.count_bonus.update(state.bonus, state.network, batch, step, noise_key)
+            bonus = self.count_bonus.update(state.bonus, state.network, minibatch.batch, step, key)
             state = state._replace(bonus=bonus)
         return state._replace(learner=learner)
 
 
 def clipped(rewards: Any, clip_rewards: bool) -> Any:
     return rewards.clip(-1, 1) if clip_rewards else rewards
-
-
-def _with_statistics_of(network: QNetwork, demonstrations: Replay, key: Array) -> QNetwork:
-    """Demonstrations reach states and rewards that the agent has yet to see, so they start its normalizer."""
-    if network.normalizer is None:
-        return network
-    slots = demonstrations.sample(RECHECK_EVERY, key)
-    features = network.continuous_features(demonstrations.observations(slots))
-    normalizer = network.normalizer.update(features, demonstrations.slots.reward[slots])
-    normalizer = normalizer.with_rewards(demonstrations.slots.reward)
-    return replace(network, normalizer=normalizer.rechecked(features) if features.size else normalizer)
-
-
-def _updated_normalizer(state: DqnState, seen: Seen, rewards: Array, step: Array) -> Normalizer | None:
-    network, replay = state.network, state.replay
-    if network.normalizer is None:
-        return None
-
-    def recheck(period: Array, normalizer: Normalizer) -> Normalizer:
-        slots = replay.sample(RECHECK_EVERY, Stream.SCALING.key(state.seed, period * RECHECK_EVERY))
-        return normalizer.rechecked(network.continuous_features(replay.observations(slots)))
-
-    normalizer = network.normalizer.update(network.continuous_features(seen), rewards)
-    first, last = step // RECHECK_EVERY + 1, (step + replay.num_envs) // RECHECK_EVERY
-    return jax.lax.fori_loop(first, last + 1, recheck, normalizer) if normalizer.mean.size else normalizer

@@ -1,12 +1,35 @@
-"""ε-greedy exploration."""
+"""ε-greedy exploration, and what acting carries through an episode."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from steadyq.nn.ensemble import EnsembleHead
+from steadyq.nn.memory import Memory
+from steadyq.nn.network import QFunction
 from steadyq.streams import Stream
+
+
+class ActingState(NamedTuple):
+    """It has a row for each environment. All zeros start an episode."""
+
+    memory: Memory | None = None
+    members: Array | None = None  # the one of an ensemble that acts in this episode, plus 1
+
+    @classmethod
+    def init(cls, network: QFunction, num_envs: int) -> ActingState:
+        members = jnp.zeros(num_envs, jnp.int32) if isinstance(network.head, EnsembleHead) else None
+        return cls(network.initial_memory(num_envs), members)
+
+    def with_members(self, network: QFunction, key: Array) -> ActingState:
+        """Draw one for each episode that has just begun."""
+        if not isinstance(network.head, EnsembleHead) or self.members is None:
+            return self
+        drawn = jax.random.randint(key, self.members.shape, 1, network.head.size + 1, jnp.int32)
+        return self._replace(members=jnp.where(self.members > 0, self.members, drawn))
 
 
 @dataclass(frozen=True)

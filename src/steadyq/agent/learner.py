@@ -1,6 +1,6 @@
 """The one learning rule: fit the online network, with dropout on, to TD targets from the target network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import itemgetter
@@ -11,10 +11,12 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from steadyq.agent.gradients import Estimator
 from steadyq.agent.optimizers import MakeOptimizer
 from steadyq.agent.replay import Batch
 from steadyq.agent.target_network import TargetNetwork, TargetState
 from steadyq.agent.tightening import Bounds
+from steadyq.nn.heads import Step
 from steadyq.nn.memory import Seen
 from steadyq.nn.network import QNetwork
 from steadyq.nn.normalizer import Normalizer
@@ -23,6 +25,23 @@ from steadyq.nn.normalizer import Normalizer
 class TDTarget(NamedTuple):
     value: Any
     bounds: Bounds | None = None  # of optimality tightening
+
+
+class Minibatch(NamedTuple):
+    batch: Batch
+    target: TDTarget
+
+    def loss(self, network: QNetwork, key: Array) -> tuple[Array, Array]:
+        """The weighted mean, and each row's priority."""
+        (batch, (value, bounds)), head, scale = self, network.head, network.reward_scale
+        prediction = network.predict(batch.observation, key)
+        if bounds:
+            value = bounds.tighten(value, head.value(prediction, batch.action))
+        losses, errors = head.loss(prediction, batch.action, value, scale)
+        priorities = head.priority(losses, errors)
+        if batch.margin:
+            losses += batch.margin.loss(head, prediction, batch.action, batch.observation.mask, scale)
+        return (batch.weight * losses).mean(), priorities
 
 
 class LearnerState(NamedTuple):
@@ -40,7 +59,8 @@ class Learner:
     learning_rate: optax.Schedule  # of the environment step
     target_network: TargetNetwork
     penalty: Callable[[QNetwork], ArrayLike]  # added to the loss
-    noisy_targets: bool
+    estimator: Estimator
+    noisy_targets: bool  # whether dropout is on in them; weight noise always is
     learning_starts: int
 
     def init(self, network: QNetwork) -> LearnerState:
@@ -50,68 +70,69 @@ class Learner:
             network, self.target_network.init(network.params, self.learning_starts), optimizer
         )
 
-    def predictions(self, state: LearnerState, observations: Seen, key: Array) -> tuple[Any, Any]:
+    def predictions(self, state: LearnerState, observations: Seen, key: Array | None) -> tuple[Any, Any]:
         """Those of the online and the target network. XLA drops the one that is not used."""
-        online_key, target_key = jax.random.split(key) if self.noisy_targets else (None, None)
-        online = state.online.predict(observations, online_key)
-        return online, state.target.predict(state.online, observations, target_key)
+        online_key, target_key = (None, None) if key is None else jax.random.split(key)
+        online = state.online.predict(observations, online_key, self.noisy_targets)
+        return online, state.target.predict(state.online, observations, target_key, self.noisy_targets)
 
-    def targets(self, state: LearnerState, batch: Batch, key: Array) -> Any:
-        online, target = self.predictions(state, batch.next_observation, key)
-        return state.online.head.target(
-            batch.reward, batch.discount, online, target, batch.next_observation.mask
+    def targets(self, state: LearnerState, batch: Batch, key: Array | None) -> Any:
+        """Without a key, no noise enters them."""
+        following = batch.next_observation
+        step = Step(
+            batch.reward,
+            batch.discount,
+            following.mask,
+            batch.action,
+            lambda: self.predictions(state, batch.observation, key)[1],
         )
+        return state.online.head.target(step, *self.predictions(state, following, key))
 
-    def td_target(self, state: LearnerState, batch: Batch, key: Array) -> TDTarget:
+    def minibatch(self, state: LearnerState, batch: Batch, key: Array) -> Minibatch:
+        """The batch with its targets, for an `update` that may have the same key."""
+        key = jax.random.split(key, 3)[0]
+
         def target_q(steps: Batch) -> Array:
             return state.online.head.value(self.predictions(state, steps.observation, key)[1], steps.action)
 
         targets = partial(self.targets, state, key=key)
-        return TDTarget(targets(batch), batch.neighbours and batch.neighbours.bounds(targets, target_q))
+        bounds = batch.neighbours and batch.neighbours.bounds(targets, target_q)
+        return Minibatch(batch._replace(neighbours=None), TDTarget(targets(batch), bounds))
 
     def loss(
-        self, params: Any, network: QNetwork, batch: Batch, target: TDTarget, key: Array
+        self, params: Any, minibatches: Sequence[Minibatch], key: Array, network: QNetwork
     ) -> tuple[Array, Array]:
-        """The loss of the one member with these `params`, and its TD errors."""
-        member, head, value = network.with_params(params, members=1), network.head, target.value
-        prediction = member.predict(batch.observation, key)
-        if target.bounds:
-            value = target.bounds.tighten(value, head.value(prediction, batch.action))
-        losses, errors = head.loss(prediction, batch.action, value, member.reward_scale)
-        if batch.margin:
-            mask = batch.observation.mask
-            losses += batch.margin.loss(head, prediction, batch.action, mask, member.reward_scale)
-        return (batch.weight * losses).mean() + self.penalty(member), errors
+        """The loss of the one member with these `params`, and the priorities of the first minibatch."""
+        member = network.with_params(params, members=1)
+        losses, priorities = zip(*(each.loss(member, key) for each in minibatches), strict=True)
+        return sum(losses[1:], losses[0]) + self.penalty(member), priorities[0]
+
+    def gradient(
+        self, network: QNetwork, params: Any, minibatches: Sequence[Minibatch], key: Array
+    ) -> tuple[Any, Array]:
+        exact = jax.grad(partial(self.loss, network=network), has_aux=True)
+        return self.estimator(exact, params, minibatches, key)
 
     def update(
-        self, state: LearnerState, batch: Batch, step: Array, key: Array, demonstrations: Batch | None = None
+        self, state: LearnerState, minibatches: Sequence[Minibatch], step: Array, key: Array
     ) -> tuple[LearnerState, Array]:
-        """One gradient step, after `step` environment steps. Also returns the TD errors."""
-        target_key, member_key, noise_key = jax.random.split(key, 3)
-        target = self.td_target(state, batch, target_key)
+        """One gradient step, after `step` environment steps. Also returns the priorities."""
+        member_key, noise_key = jax.random.split(key, 3)[1:]  # the first is for the targets
         optimizer = self.optimizer(self.learning_rate(step - 1))
 
         def fit(params: Any, optimizer_state: optax.OptState) -> tuple[tuple[Any, optax.OptState], Array]:
-            gradient, errors = jax.grad(self.loss, has_aux=True)(
-                params, state.online, batch, target, noise_key
-            )
-            if demonstrations:
-                shown = demonstrations, self.td_target(state, demonstrations, target_key), noise_key
-                further, _ = jax.grad(replace(self, penalty=lambda _: 0).loss, has_aux=True)(
-                    params, state.online, *shown
-                )
-                gradient = optax.tree.add(gradient, further)
+            gradient, priorities = self.gradient(state.online, params, minibatches, noise_key)
             updates, optimizer_state = optimizer.update(gradient, optimizer_state, params)
-            return (optax.apply_updates(params, updates), optimizer_state), errors
+            return (optax.apply_updates(params, updates), optimizer_state), priorities
 
         trained = state.online.params, state.optimizer
         if state.online.members == 1:
-            trained, errors = fit(*trained)
+            trained, priorities = fit(*trained)
         else:  # Lan et al. 2020: each update fits one member at random
             chosen = jax.random.randint(member_key, (), 0, state.online.members)
-            member, errors = fit(*jax.tree.map(itemgetter(chosen), trained))
+            member, priorities = fit(*jax.tree.map(itemgetter(chosen), trained))
             trained = jax.tree.map(lambda stack, x: stack.at[chosen].set(x), trained, member)
-        return LearnerState(state.online.with_params(trained[0]), state.target, trained[1]), errors
+        return LearnerState(state.online.with_params(trained[0]), state.target, trained[1]), priorities
 
     def update_target(self, state: LearnerState, step: Array) -> LearnerState:
         return state._replace(target=self.target_network.update(state.target, state.online.params, step))

@@ -35,6 +35,7 @@ def centered_rmsprop(learning_rate: ArrayLike, inside: float, outside: float) ->
 
 OPTIMIZERS: dict[str, MakeOptimizer] = {
     "adam": optax.adam,
+    "radam": optax.radam,
     "rmsprop": partial(centered_rmsprop, inside=0, outside=0.01),
     # Mnih et al. add 0.01 inside the root, for a loss that is summed over 32 samples.
     "rmsprop-atari": partial(centered_rmsprop, inside=0.01 / 32**2, outside=0),

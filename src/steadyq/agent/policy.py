@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
+from steadyq.agent.blocks import in_blocks
+from steadyq.agent.last_layer import MOMENTS
+from steadyq.agent.uncertainty import Source, Sources
 from steadyq.config.settings import Settings
 from steadyq.envs.actions import action_table, agent_action, env_actions, for_step
 from steadyq.envs.reading import ObservationReader
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
 from steadyq.nn.joint_view import as_deployed
-from steadyq.nn.network import QFunction, abstract_q_function
+from steadyq.nn.network import QFunction, QNetwork, abstract_q_function
 from steadyq.nn.weights import Weights, with_weights
-from steadyq.streams import Stream
 
-DROPOUT_SAMPLES = 100
-BLOCK = 2_048  # observations at a time
+LEVELS = (np.arange(100) + 0.5) / 100
 
 
 class Score(NamedTuple):
@@ -64,6 +67,7 @@ class Policy:
         score: Score,
         all_seeds: Callable[[], Sequence[Weights]],
         cuts: Cuts,
+        td_error: float = 1.0,  # the root of the last `loss`
     ):
         self.settings, self.origin, self.score, self.cuts = settings, origin, score, cuts
         self.network = _on_cpu(settings, spec, weights)
@@ -73,14 +77,20 @@ class Policy:
         # With its weights compiled in, a call is cheaper.
         self._q_values = jax.jit(lambda batch: self.q_function(batch))
         self._greedy_step = jax.jit(lambda memory, batch: self.q_function.greedy_step(memory, batch))
-        self._stored = weights, all_seeds
-        self._all_seeds = cache(lambda: [as_deployed(_on_cpu(settings, spec, each)) for each in all_seeds()])
+        self._stored = weights, all_seeds, td_error
+        self._uncertainty = Sources(
+            self.network,
+            cache(lambda: [as_deployed(_on_cpu(settings, spec, each)) for each in all_seeds()]),
+            weights.get(MOMENTS),
+            td_error,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled policy needs no run folder, so it includes the other seeds' weights."""
-        weights, all_seeds = self._stored
+        weights, all_seeds, td_error = self._stored
         seeds: Callable[[], Sequence[Weights]] = partial(list, all_seeds())
-        return Policy, (self.settings, self.network.spec, weights, self.origin, self.score, seeds, self.cuts)
+        described = self.settings, self.network.spec, weights, self.origin, self.score
+        return Policy, (*described, seeds, self.cuts, td_error)
 
     def __repr__(self) -> str:
         env, _, method, seed, _ = self.origin
@@ -97,27 +107,37 @@ class Policy:
         """The value of each action, in the environment's reward units. Illegal actions get −inf."""
         self._check_no_memory()
         batch, rows = self._read(observation, mask)
-        return _legal(_in_blocks(self._q_values, batch), batch)[rows]
+        return _legal(in_blocks(self._q_values, batch), batch)[rows]
 
     def episode(self) -> Episode:
         """`predict` and `q_values` with the memory of one episode. Make a new one after each reset."""
         return Episode(self)
 
-    def uncertainty(
-        self, observation: Any, mask: Any = None, source: Literal["seeds", "dropout"] | None = None
-    ) -> Uncertainty:
-        """The mean and SD of each Q-value: by dropout if the network has any, else across the seeds."""
+    def quantiles(self, observation: Any, mask: Any = None, levels: ArrayLike = LEVELS) -> np.ndarray:
+        """Each action's discounted return at these probabilities, which are on the last axis.
+
+        By default they are 0.005, 0.015, ..., 0.995, so the results are 100 equally likely returns.
+        """
         self._check_no_memory()
         batch, rows = self._read(observation, mask)
-        source = source or ("dropout" if self.network.is_noisy else "seeds")
-        if source == "seeds" and len(self._all_seeds()) > 1:
-            samples = np.array([_in_blocks(partial(_mean_q, each), batch) for each in self._all_seeds()])
-        elif source == "dropout" and self.network.is_noisy:
-            samples = _in_blocks(partial(_noisy_q, self.q_function), batch).swapaxes(0, 1)
-        else:
-            raise InputError("uncertainty needs several 'seeds', or a method with 'dropout'")
-        sd = np.nan_to_num(samples, nan=np.nan, posinf=np.inf, neginf=0).std(0, ddof=1)
-        return Uncertainty(_legal(samples.mean(0), batch)[rows], sd[rows])
+        return self._quantiles(None, batch, levels)[rows]
+
+    def uncertainty(self, observation: Any, mask: Any = None, source: Source | None = None) -> Uncertainty:
+        """The mean and SD of each Q-value, by default from the best source that the policy has."""
+        self._check_no_memory()
+        batch, rows = self._read(observation, mask)
+        mean, sd = self._uncertainty(batch, source)
+        return Uncertainty(_legal(mean, batch)[rows], sd[rows])
+
+    def _quantiles(self, memory: Any, batch: Observation, levels: ArrayLike) -> np.ndarray:
+        if self.settings.is_tabular or self.settings.distribution == "none":
+            raise InputError("quantiles need a method that learns them: c51, quantile, iqn or rainbow")
+        if not all(0 <= level <= 1 for level in np.ravel(levels)):
+            raise InputError("levels are probabilities from 0 to 1, such as [0.05, 0.5, 0.95]")
+        both = in_blocks(partial(_distribution, self.network), (memory, batch))
+        found = inverse_cdf(both[:, 0], both[:, 1], np.ravel(levels))
+        found = found if batch.mask is None else np.where(batch.mask[..., None], found, -np.inf)
+        return found.reshape(*found.shape[:2], *np.shape(levels))
 
     def _check_no_memory(self) -> None:
         if self.has_memory:
@@ -166,6 +186,9 @@ class Episode:
         self._memory: Any = None
         self._last_action: Any = None
         self._latest: tuple[str, Observation, np.ndarray] | None = None  # a step that has had one call
+        self._seen: tuple[Any, Observation, int | slice] | None = (
+            None  # the latest step, and the memory before
+        )
 
     def predict(self, observation: Any, mask: Any = None, *, last_action: Any = None) -> Any:
         """The best legal action, as the environment's `step` takes it."""
@@ -175,15 +198,23 @@ class Episode:
         """The value of each action, in the environment's reward units. Illegal actions get −inf."""
         return self._q_values("q_values", observation, mask, last_action)
 
+    def quantiles(self, levels: ArrayLike = LEVELS) -> np.ndarray:
+        """As `Policy.quantiles`, at the step that `predict` or `q_values` was last called for."""
+        if self._seen is None:
+            raise InputError("quantiles are those of the episode's latest step; call predict first")
+        memory, batch, rows = self._seen
+        return self._policy._quantiles(memory, batch, levels)[rows]
+
     def choose(self, seen: Observation) -> Any:
         """The agent's greedy action, for an observation that a `GymEnv` has already converted."""
         self._policy._check_in_table(seen)
         return self._step(seen.as_batch())[0].argmax(-1).tolist()
 
     def _q_values(self, call: str, observation: Any, mask: Any, last_action: Any) -> np.ndarray:
-        if not self._policy.has_memory:
-            return self._policy.q_values(observation, mask)
         (batch, rows), latest = self._policy._read(observation, mask), self._latest
+        if not self._policy.has_memory:
+            self._seen = None, batch, rows
+            return self._step(batch)[rows]
         if latest and latest[0] != call and _is_same(latest[1], batch):
             if last_action is not None and not np.array_equal(last_action, self._last_action):
                 raise InputError(
@@ -199,12 +230,13 @@ class Episode:
                 self._memory = self._policy.q_function.remember(
                     self._memory, taken[None] if rows == 0 else taken
                 )
+        self._seen = self._memory or self._policy.network.initial_memory(len(batch.parts[0])), batch, rows
         self._latest, self._last_action = (call, batch, q := self._step(batch)), last_action
         return q[rows].copy()
 
     def _step(self, batch: Observation) -> np.ndarray:
         if not self._policy.has_memory:
-            return _legal(np.asarray(self._policy._q_values(batch)), batch)
+            return _legal(in_blocks(self._policy._q_values, batch), batch)
         if self._memory is None:
             self._memory = self._policy.network.initial_memory(len(batch.parts[0]))
         _, q, self._memory = self._policy._greedy_step(self._memory, batch)
@@ -212,6 +244,7 @@ class Episode:
 
 
 def _on_cpu(settings: Settings, spec: EnvSpec, weights: Weights) -> QFunction:
+    weights = {name: x for name, x in weights.items() if name != MOMENTS}
     return jax.device_put(with_weights(abstract_q_function(settings, spec), weights), jax.devices("cpu")[0])
 
 
@@ -219,26 +252,20 @@ def _is_same(one: Observation, other: Observation) -> bool:
     return all(map(np.array_equal, (*one.parts, one.mask), (*other.parts, other.mask), strict=True))
 
 
-def _in_blocks(q_values: Callable[[Observation], Array], batch: Observation) -> np.ndarray:
-    """Each batch size needs a compilation, so batches are padded to powers of two."""
-    if (size := len(batch.parts[0])) == 1:
-        return np.asarray(q_values(batch))
-    block = min(1 << (size - 1).bit_length(), BLOCK)
-
-    def rows_from(first: int) -> Observation:
-        return jax.tree.map(lambda x: np.resize(x[first : first + block], (block, *x.shape[1:])), batch)
-
-    return np.concatenate([q_values(rows_from(first)) for first in range(0, max(size, 1), block)])[:size]
-
-
 def _legal(q: np.ndarray, batch: Observation) -> np.ndarray:
     return q if batch.mask is None else np.where(batch.mask, q, -np.inf)
 
 
-_mean_q = jax.jit(lambda network, batch: network(batch))
-
-
 @jax.jit
-def _noisy_q(network: QFunction, batch: Observation) -> Array:
-    keys = jax.random.split(Stream.DROPOUT.key(0), DROPOUT_SAMPLES)
-    return jax.lax.map(partial(network, batch), keys).swapaxes(0, 1)
+def _distribution(network: QNetwork, given: tuple[Any, Observation]) -> Array:
+    return jnp.stack(network.head.distribution(network.predict_step(*given)[0]), axis=1)
+
+
+def inverse_cdf(values: np.ndarray, probabilities: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Along the last axis. Sorting also mends learned quantiles that cross."""
+    order = values.argsort(-1)
+    below = np.take_along_axis(probabilities, order, -1).cumsum(-1)[..., :-1]
+    places = np.zeros((*values.shape[:-1], len(levels)), int)
+    for column, level in enumerate(levels):
+        places[..., column] = (below < level).sum(-1)
+    return np.take_along_axis(np.take_along_axis(values, order, -1), places, -1)

@@ -138,8 +138,12 @@ class Replay(eqx.Module):
 
     def end_episodes(self) -> Replay:
         """Keep each environment's newest observation as a final one, as after a truncation."""
-        newest = self._read(self.slot_of_step, self.next_step - self.num_envs + jnp.arange(self.num_envs))
-        return replace(self, next_slots=self.later(newest, 2))
+        return replace(self, next_slots=self.later(self.newest(1)[0], 2))
+
+    def newest(self, count: int) -> Array:
+        """The slots of each environment's latest steps, of shape (count, envs)."""
+        steps = self.next_step + jnp.arange(-count * self.num_envs, 0)
+        return self._read(self.slot_of_step, steps).reshape(count, self.num_envs)
 
     def sample(self, size: int, key: Array) -> Array:
         """The slots of `size` stored steps, uniformly and with replacement."""

@@ -15,7 +15,7 @@ from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.nn.heads import masked, zero_without_actions
 from steadyq.nn.inputs import state_indices
 from steadyq.nn.network import QTable
-from steadyq.nn.weights import Weights, starting_from
+from steadyq.nn.weights import Weights, starting_from, weights_of
 from steadyq.streams import Stream
 
 LOSS_WINDOW = 1_000  # steps in the running mean
@@ -76,6 +76,9 @@ class TabularAgent:
 
     def metrics(self, state: TabularState, key: Array) -> dict[str, Array]:
         return {"loss": state.loss}
+
+    def policy_arrays(self, state: TabularState) -> Weights:
+        return weights_of(state.network)
 
     def _learn(self, state: TabularState, transition: Transition, env: Array, step: Array) -> TabularState:
         table_key, tie_key = jax.random.split(Stream.REPLAY.key(state.seed, step + 1))

@@ -24,14 +24,15 @@ class TargetState(NamedTuple):
     params: Any
     snapshots: Snapshots | None
 
-    def predict(self, online: QNetwork, observations: Seen, key: Array | None) -> Any:
+    def predict(self, online: QNetwork, observations: Seen, key: Array | None, dropout: bool) -> Any:
+        def predict(params: Any) -> Any:
+            return online.with_params(params).predict(observations, key, dropout)
+
         if self.snapshots is None:
-            return online.with_params(self.params).predict(observations, key)
-        each = jax.lax.map(
-            lambda params: online.with_params(jax.tree.map(materialize, params)).predict(observations, key),
-            self.snapshots.params,
-        )
-        return each.mean(0, where=self.snapshots.exists[:, None, None])
+            return predict(self.params)
+        ring, exists = self.snapshots
+        each = jax.lax.map(lambda params: predict(jax.tree.map(materialize, params)), ring)
+        return jax.tree.map(lambda x: x.mean(0, where=exists.reshape(-1, *[1] * (x.ndim - 1))), each)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,10 @@ from steadyq.imports import find
 class Method:
     summary: str
     changes: Mapping[str, Any] = field(default_factory=dict)
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # changes that other modifiers may override
+    defaults: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # changes that modifiers and the task may override
+    for_pixels: Mapping[str, Any] = field(default_factory=dict)  # a base's further changes on images
 
 
 DEFAULT_METHOD, DEFAULT_FOR_PIXELS = "steady", "dqn"
@@ -32,9 +35,57 @@ FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3}
 # Fixed-rate dropout defaults to 0.01: higher rates hurt on clean tasks (docs/findings.md).
 LOW_RATES = {"dropout_rate": 0.01, "input_dropout_rate": 0.0}
 
+WITHOUT_EPSILON = {"epsilon_end": 0, "exploration_fraction": 0}
+# The RMSProp of the defaults for pixels was tuned for the size of a TD error's gradient.
+C51, WITH_ADAM = {"distribution": "categorical", "atoms": 51}, {"optimizer": "adam"}
+RAINBOW = {
+    "target_rule": "double",
+    "dueling": True,
+    "priority_exponent": 0.5,
+    "n_step": 3,
+    "weight_noise": 0.5,
+}
+PQN = {  # its authors' settings for CartPole
+    "replay": False,
+    "num_envs": 32,
+    "train_every": 2_048,
+    "gradient_steps": 64,
+    "batch_size": 128,
+    "learning_starts": 0,
+    "target_every": 1,  # so the targets come from the network that played the rollout
+    "target_rate": 1,
+    "layer_norm": True,
+    "optimizer": "radam",
+    "learning_rate": 1e-4,
+    "anneal": True,
+    "max_grad_norm": 10,
+    "loss": "squared",
+    "reward_unit": 10,
+    "epsilon_end": 0.2,
+    "exploration_fraction": 0.2,
+}
+PQN_FOR_PIXELS = {  # and for MinAtar
+    "num_envs": 128,
+    "train_every": 4_096,
+    "td_lambda": 0.65,
+    "learning_rate": 5e-4,
+    "reward_unit": 1,
+    "epsilon_end": 0.05,
+    "exploration_fraction": 0.1,
+}
+
 BASES = {
-    "steady": Method("The recipe that learns on every seed (the default)", STEADY),
+    "steady": Method("The recipe that learns on every seed (the default)", defaults=STEADY),
     "dqn": Method("Plain DQN (implied where no base is named)"),
+    "rainbow": Method(
+        "C51 with double, dueling, prioritized, nstep and noisy", C51 | RAINBOW | WITH_ADAM | WITHOUT_EPSILON
+    ),
+    "pqn": Method(
+        "Q(λ) on many copies of the environment, without a replay",
+        PQN,
+        defaults={"steps": 500_000, "hidden": (256, 256)},
+        for_pixels=PQN_FOR_PIXELS,
+    ),
     "q-learning": Method("Tabular Q-learning", TABULAR | {"learner": "q-learning"}),
     "double-q-learning": Method("Tabular Double Q-learning", TABULAR | {"learner": "double-q-learning"}),
     "sarsa": Method("Tabular SARSA", TABULAR | {"learner": "sarsa"}),
@@ -53,7 +104,7 @@ MODIFIERS = {
     "maxpool": Method("Dropout before max-pooling", {"image_dropout": "maxpool", "pooling": True}),
     "thompson": Method(
         "Explore by acting on one dropout sample, without ε",
-        {"noisy_acting": True, "epsilon_end": 0, "exploration_fraction": 0},
+        {"noisy_acting": True} | WITHOUT_EPSILON,
         defaults={"dropout": "standard"},
     ),
     "layernorm": Method("Layer normalisation, a control for dropout", {"layer_norm": True}),
@@ -75,6 +126,17 @@ MODIFIERS = {
         },
     ),
     "counts": Method("Explore by a pseudo-count bonus", {"count_bonus": 0.05}),
+    "c51": Method(
+        "The distribution of returns, on 51 atoms", {"distribution": "categorical"}, C51 | WITH_ADAM
+    ),
+    "quantile": Method("The distribution of returns, as quantiles", {"distribution": "quantile"}, WITH_ADAM),
+    "iqn": Method("The same, as a function of the quantile's level", {"distribution": "implicit"}, WITH_ADAM),
+    "noisy": Method("Explore by learned noise on the weights", {"weight_noise": 0.5}, WITHOUT_EPSILON),
+    "munchausen": Method("The log-policy added to the reward", {"target_rule": "munchausen"}),
+    "bootstrapped": Method(
+        "Explore by following one of ten heads with random priors", {"ensemble_size": 10}, WITHOUT_EPSILON
+    ),
+    "svrg": Method("Variance-reduced gradients from a larger batch", {"svrg_steps": 4}, {"batch_size": 256}),
 }
 
 FOR_IMAGES = {name for name, method in MODIFIERS.items() if "image_dropout" in method.changes}
@@ -84,7 +146,7 @@ class SettingLayers(NamedTuple):
     """The sources of a method's settings, from the lowest priority to the highest."""
 
     inherited: Mapping[str, Any]  # from the policy to start from, or from a study that has begun
-    base: Mapping[str, Any]
+    base: Method
     chosen: Mapping[str, Any]  # by modifiers, and then by the user
 
     @classmethod
@@ -109,14 +171,15 @@ class SettingLayers(NamedTuple):
                 changed_by[setting] = name
         if is_tabular:  # the other settings are meant for the networks in the same study
             explicit = {name: x for name, x in explicit.items() if NEEDS.get(name, TABLE) is TABLE}
-        return cls(inherited, BASES[base].changes, defaults | changes | dict(explicit))
+        return cls(inherited, BASES[base], defaults | changes | dict(explicit))
 
     def merged(self, task_defaults: Mapping[str, Any] = {}) -> Settings:
-        """A task's defaults override only the base and the defaults of `Settings`."""
-        defaults = {name: x for name, x in task_defaults.items() if name not in self.inherited}
+        """A task's defaults, which are those for pixels, override only the base's `defaults`."""
+        task = {name: x for name, x in task_defaults.items() if name not in self.inherited}
+        base = {**self.base.defaults, **task, **self.base.changes, **(self.base.for_pixels if task else {})}
         if any(self.chosen.get(name) is not None for name in IMITATION_SOURCES):
-            defaults |= FROM_DEMONSTRATIONS
-        return Settings.parse(with_imports({**self.inherited, **self.base, **defaults, **self.chosen}))
+            base |= FROM_DEMONSTRATIONS
+        return Settings.parse(with_imports({**self.inherited, **base, **self.chosen}))
 
 
 def parts(method: str) -> frozenset[str]:

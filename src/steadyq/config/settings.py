@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self, get_origin
 
 from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer, ValidationInfo, field_validator
 
+from steadyq.config.combinations import check_combination
 from steadyq.config.options import Options
 from steadyq.errors import InputError, shortened, unknown
 
@@ -28,6 +29,10 @@ class BuiltIn:
     """Marks a setting that chooses a component, and lists the names of the built-in ones."""
 
     names: tuple[str, ...]
+
+
+class Static:
+    """Marks a float that is compiled in, because a stored policy's outputs depend on it."""
 
 
 def _stored_name(choice: Any) -> str:
@@ -63,6 +68,9 @@ IMITATION_SOURCES = "teacher", "demonstrations"
 NETWORK = Needs("a network", lambda s: not s.is_tabular)
 TABLE = Needs("a table", lambda s: s.is_tabular)
 RECURRENT = Needs("recurrent", lambda s: s.gru_size)
+REPLAY = Needs("a replay", lambda s: s.replay and not s.is_tabular)
+SCALAR = Needs("a network without a distribution", lambda s: s.distribution == "none" and not s.is_tabular)
+MUNCHAUSEN = Needs("munchausen", lambda s: s.target_rule == "munchausen")
 IMITATION = Needs("a teacher or demonstrations", lambda s: s.teacher or s.demonstrations is not None)
 CONCRETE = Needs("Concrete dropout", lambda s: s.dropout == "concrete")
 HIDDEN_DROPOUT = Needs(
@@ -161,6 +169,20 @@ class ArchitectureSettings(Options):
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
     dueling: bool = Field(False, description="split Q into a value and advantages")
     members: int = Field(1, ge=1, le=32, description="networks whose minimum is Q")
+    reward_unit: Annotated[float, Static()] = Field(
+        1.0, gt=0, description="the reward that counts as 1 inside the network; with normalize, a factor"
+    )
+    distribution: Literal["none", "categorical", "quantile", "implicit"] = Field(
+        "none", description="learn the distribution of returns, as C51, quantile regression or IQN does"
+    )
+    atoms: Annotated[int, Needs("c51, quantile or iqn", lambda s: s.distribution != "none")] = Field(
+        32, ge=2, le=1_024, description="atoms or quantiles of each action's distribution"
+    )
+    ensemble_size: int = Field(1, ge=1, le=100, description="heads, of which one acts in each episode")
+    prior_scale: Annotated[float, Needs("bootstrapped", lambda s: s.ensemble_size > 1)] = Field(
+        1.0, ge=0, description="SD of the fixed random function that is added to each of them, in rewards"
+    )
+    weight_noise: float = Field(0.0, ge=0, description="σ₀ of noisy layers, unless 0")
     history: int = Field(
         1,
         ge=1,
@@ -213,16 +235,31 @@ class UpdateSettings(Options):
     sync_every: int = Field(
         100, ge=1, le=1_000, description="steps between refreshes of the acting network on Gymnasium"
     )
-    optimizer: Annotated[Component, BuiltIn(("adam", "rmsprop", "rmsprop-atari"))] = Field(
-        "adam", description="Adam, centred RMSProp with MinAtar's or Atari's ε, or one such as optax:adamw"
+    optimizer: Annotated[Component, BuiltIn(("adam", "radam", "rmsprop", "rmsprop-atari"))] = Field(
+        "adam",
+        description="Adam, RAdam, centred RMSProp with MinAtar's or Atari's ε, or one such as optax:adamw",
     )
     anneal: bool = Field(False, description="decay the learning rate linearly to 0")
     max_grad_norm: float = Field(0.0, ge=0, description="clip the gradient's global norm to this, unless 0")
-    loss: Literal["squared", "huber"] = Field("squared", description="the loss on the TD error")
+    svrg_steps: int = Field(
+        0, ge=0, le=256, description="SVRG steps in each update, one on each part of its batch"
+    )
+    svrg_rate: Annotated[float, Needs("svrg", lambda s: s.svrg_steps)] = Field(
+        1e-3, gt=0, description="the learning rate of those steps"
+    )
+    loss: Annotated[Literal["squared", "huber"], SCALAR] = Field(
+        "squared", description="the loss on the TD error"
+    )
     clip_rewards: bool = Field(False, description="learn from rewards clipped to ±1; returns stay unclipped")
 
-    target_rule: Annotated[Component, BuiltIn(("max", "double"))] = Field(
-        "max", description="how the next state is valued: max, double or module:name"
+    target_rule: Annotated[Component, BuiltIn(("max", "double", "munchausen"))] = Field(
+        "max", description="how the next state is valued, or module:name"
+    )
+    munchausen_weight: Annotated[float, MUNCHAUSEN, Static()] = Field(
+        0.9, ge=0, lt=1, description="α, the weight of the log-policy in the reward"
+    )
+    munchausen_temperature: Annotated[float, MUNCHAUSEN, Static()] = Field(
+        0.03, gt=0, description="τ of the softmax policy, in rewards"
     )
     target_every: int = Field(1, ge=1, description="steps between updates of the target network")
     target_rate: float = Field(
@@ -237,7 +274,13 @@ class UpdateSettings(Options):
     )
 
     batch_size: int = Field(64, ge=1, le=65_536, description="transitions per update")
-    buffer_size: int = Field(100_000, ge=2, le=10**9, description="observations kept in replay")
+    replay: bool = Field(True, description="if off, fit only the latest train_every steps, in epochs")
+    td_lambda: Annotated[float, Needs("pqn", lambda s: not s.replay)] = Field(
+        0.95, ge=0, le=1, description="λ of the Q(λ) returns that are fitted without a replay"
+    )
+    buffer_size: Annotated[int, REPLAY] = Field(
+        100_000, ge=2, le=10**9, description="observations kept in replay"
+    )
     priority_exponent: float = Field(
         0.0, ge=0, le=1, description="replay in proportion to errors to this power"
     )
@@ -324,6 +367,9 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             "maxmin": self.members > 1,
             "averaged": self.snapshots > 1,
             "counts": self.count_bonus,
+            "c51, quantile or iqn": self.distribution != "none",
+            "bootstrapped": self.ensemble_size > 1,
+            "munchausen": self.target_rule == "munchausen",
             "your own target rule": self.target_rule not in COMPONENTS["target_rule"],
         }
         return next((name for name, applies in reasons.items() if applies), None)
@@ -339,6 +385,10 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
     @property
     def needs_images(self) -> bool:
         return self.convolutions != "none" or self.pooling or self.image_dropout != "none"
+
+    def with_plain_head(self) -> Self:
+        rule = "max" if self.target_rule == "munchausen" else self.target_rule
+        return self.model_copy(update={"distribution": "none", "ensemble_size": 1, "target_rule": rule})
 
     def uses(self, name: str) -> bool:
         """Whether this setting has any effect."""
@@ -395,14 +445,13 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             raise InputError("exploration_hold must be a power of two")
         if self.tightening and not self.gamma:
             raise InputError("tightening needs gamma above 0: its upper bounds divide by it")
-        if self.count_bonus and self.window > 1:
-            raise InputError("counts cannot have history or recurrent: it counts single observations")
-        if self.gru_size and (self.priority_exponent or self.tightening or self.members > 1):
-            raise InputError(
-                "recurrent replays whole sequences through one network, so it cannot have prioritized, "
-                "tightening or maxmin; history can"
-            )
+        if self.svrg_steps and self.batch_size % self.svrg_steps:
+            raise InputError(f"svrg_steps={self.svrg_steps} must divide batch_size={self.batch_size}")
+        check_combination(self)
         return self
 
 
+TRACED = {name for name, x in Settings.model_fields.items() if x.annotation is float} - _marks(
+    Settings, Static
+).keys()
 NEEDS: dict[str, Needs] = dict.fromkeys(DeepSettings.model_fields, NETWORK) | _marks(Settings, Needs)

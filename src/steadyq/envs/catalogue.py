@@ -27,6 +27,7 @@ BUILT_IN = {
     "steadyq/NoisyGrid-v0": Entry("van Hasselt's grid with very noisy rewards", "textbook:noisy_grid"),
     "steadyq/MaximizationBias-v0": Entry("Sutton and Barto's trap (actions)", "textbook:maximization_bias"),
     "steadyq/Lock-v0": Entry("A combination lock with one reward (length)", "textbook:lock"),
+    "steadyq/DeepSea-v0": Entry("One costly path to a treasure (size)", "textbook:deep_sea"),
 }
 MINATAR = {
     f"{game}-MinAtar": Entry("A small Atari game (extra gymnax)", "minatar:MinAtar", (f"{game}-MinAtar",))

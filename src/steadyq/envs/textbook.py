@@ -39,3 +39,17 @@ def lock(length: int = 20) -> Table:
     opened = right & (states == length - 1)[:, None, None]
     model = Model(np.ones(right.shape), right * ((states + 1) % length)[:, None, None], 1.0 * opened, opened)
     return Table(table=model, start_probability=np.eye(length)[0], max_episode_steps=5 * length)
+
+
+def deep_sea(size: int = 10) -> Table:
+    """Osband et al. 2018. Each step goes down a row, and left or right. Only going right every time pays 1.
+
+    A step to the right costs 0.01 / size. Which action goes right differs from cell to cell.
+    """
+    size = whole_number("size", size, 2, 50)
+    row, column = np.indices((size, size)).reshape(2, -1, 1, 1)
+    right = np.random.default_rng(0).integers(2, size=row.shape) == np.arange(2)[:, None]
+    successor = (row + 1) % size * size + np.clip(column + np.where(right, 1, -1), 0, size - 1)
+    reward = right * ((column == size - 1) - 0.01 / size)
+    model = Model(np.ones(right.shape), successor, reward, np.broadcast_to(row == size - 1, right.shape))
+    return Table(table=model, start_probability=1.0 * (np.arange(size**2) == 0), max_episode_steps=size)

@@ -45,8 +45,13 @@ def run_bytes(experiment: Experiment) -> int:
         sequences = -(-settings.batch_size // settings.sequence_length)
         rows += sequences * (settings.burn_in + settings.sequence_length + settings.n_step)
     seen = stacked_spec(experiment.spec, settings.window)
-    widths = sum(settings.hidden) + 8 * settings.gru_size
-    floats = 6 * rows * (seen.features + widths + math.prod(seen.q_shape))
+    widths, atoms = sum(settings.hidden) + 8 * settings.gru_size, settings.atoms * settings.uses("atoms")
+    outputs = settings.ensemble_size * (math.prod(seen.q_shape) * max(atoms, 1) + atoms**2)
+    floats = 6 * rows * (seen.features + widths + outputs)
+    if not settings.replay:  # a rollout's returns, and the order of its epochs
+        floats += 6 * (
+            settings.train_every * settings.ensemble_size + settings.gradient_steps * settings.batch_size
+        )
     floats += 6 * rows * CONTEXT * len(seen.action.counts) * seen.branched
     for part in seen.images if settings.convolutions != "none" else ():
         floats += 16 * rows * sum(map(math.prod, map_sizes(settings, part.size)))  # with their patches
@@ -55,7 +60,7 @@ def run_bytes(experiment: Experiment) -> int:
     floats += 12 * (settings.eval_episodes or EPISODES) * episode_steps
     history = HISTORY_COPIES * _history_bytes(experiment)
     state += 3 * _nbytes(experiment.task.demonstrations)  # as sent, as unpickled, and on the device
-    return state + 3 * weights + 4 * floats + history + _gym_bytes(experiment)
+    return state + (3 + 2 * settings.svrg_steps) * weights + 4 * floats + history + _gym_bytes(experiment)
 
 
 def _gym_bytes(experiment: Experiment) -> int:

@@ -17,7 +17,7 @@ from jax.nn import relu
 from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import choice_flags
-from steadyq.nn.heads import Head, action_values, masked, zero_without_actions
+from steadyq.nn.heads import Head, HeadInput, Step, action_values, masked, zero_without_actions
 from steadyq.nn.kernels import materialize
 
 CONTEXT = 32  # the width of the layer in which the state meets the earlier choices
@@ -54,8 +54,8 @@ class BranchedHead(Head):
         embedding = jax.random.normal(key, shape, jnp.float32) / math.sqrt(len(self.counts))
         return ChoiceWeights(embedding, jnp.zeros(shape, jnp.float32))
 
-    def predict(self, outputs: Any, weights: Any, reward_scale: ArrayLike, mask: Array | None) -> Branches:
-        (x,) = outputs
+    def predict(self, given: HeadInput) -> Branches:
+        (x,), weights, reward_scale, mask, *_ = given
         preferences = x[:, 1 + CONTEXT :].reshape(x.shape[0], len(self.counts), max(self.counts))
         legal = jnp.broadcast_to(self.legal(mask), preferences.shape)
         scale = reward_scale / math.sqrt(len(self.counts))  # the noise of their sum then stays the same
@@ -85,7 +85,8 @@ class BranchedHead(Head):
     def value(self, prediction: Branches, actions: Array) -> Array:
         return prediction.value + action_values(self.alternatives(prediction, actions), actions).sum(-1)
 
-    def target(self, reward: Array, discount: Array, online: Any, target: Any, mask: Array | None) -> Array:
+    def target(self, step: Step, online: Branches, target: Branches) -> Array:
+        reward, discount, mask, *_ = step
         value = self.value(target, self.greedy(self.q_values(online), mask)) if self.double else target.value
         return reward + discount * zero_without_actions(value, None if mask is None else mask[:, 0])
 

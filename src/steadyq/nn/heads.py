@@ -1,9 +1,9 @@
 """Heads give a network's outputs their meaning: Q-values, the greedy action, TD targets and the loss."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,15 +13,42 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from steadyq.imports import component
+from steadyq.nn.munchausen import Munchausen, SoftTerms
 from steadyq.nn.target_rules import RULES
 
 LOSSES = {"squared": jnp.square, "huber": optax.huber_loss}
 
 
+class HeadInput(NamedTuple):
+    outputs: Sequence[Array]  # of each member of the network
+    weights: Any = None  # the head's own
+    reward_scale: ArrayLike = 1.0  # the reward that an output of 1 stands for
+    mask: Array | None = None
+    return_range: Array | None = None  # the lowest and the highest return in training
+    key: Array | None = None
+
+
+class Step(NamedTuple):
+    """What a TD target needs of a batch."""
+
+    reward: Array
+    discount: Array
+    mask: Array | None = None  # of the next state
+    action: Any = None
+    predict: Callable[[], Any] = lambda: None  # runs the target network on the state where it was taken
+
+
+class Distribution(NamedTuple):
+    """Of returns. Both have shape (batch, actions, atoms)."""
+
+    values: Array
+    probabilities: Array
+
+
 class Head(eqx.Module):
     """A head's `prediction` is whatever it makes of the network's outputs, such as a distribution.
 
-    Every array has the batch on its first axis, and values are in the environment's reward units.
+    Other arrays have the batch on their first axis, and values are in the environment's reward units.
     """
 
     loss_name: str = eqx.field(static=True, default="squared", kw_only=True)
@@ -35,16 +62,20 @@ class Head(eqx.Module):
         """Any weights of its own. They are kept and trained with the network's."""
 
     @abstractmethod
-    def predict(
-        self, outputs: Sequence[Array], weights: Any, reward_scale: ArrayLike, mask: Array | None
-    ) -> Any:
-        """The prediction, from the outputs of each member of the network."""
+    def predict(self, given: HeadInput) -> Any: ...
 
     @abstractmethod
     def q_values(self, prediction: Any) -> Array: ...
 
+    def acting_q(self, prediction: Any, members: Array | None) -> Array:
+        """The values to act on in training, given each row's member (from 1) if the head is an ensemble."""
+        return self.q_values(prediction)
+
+    def distribution(self, prediction: Any) -> Distribution:
+        raise NotImplementedError
+
     @abstractmethod
-    def target(self, reward: Array, discount: Array, online: Any, target: Any, mask: Array | None) -> Any:
+    def target(self, step: Step, online: Any, target: Any) -> Any:
         """The TD target, from both networks' predictions for the next state."""
 
     def value(self, prediction: Any, actions: Array) -> Array:
@@ -58,6 +89,10 @@ class Head(eqx.Module):
         """Each sample's loss and TD error, in units of `scale`."""
         errors = (self.value(prediction, actions) - target) / scale
         return LOSSES[self.loss_name](errors), errors
+
+    def priority(self, losses: Array, errors: Array) -> Array:
+        """What prioritized replay takes the size of."""
+        return errors
 
     def metrics(self, online: Any, target: Any, mask: Array | None) -> dict[str, Array]:
         return {}
@@ -73,39 +108,66 @@ class Head(eqx.Module):
         return zero_without_actions(masked(q, mask).max(-1), mask)
 
 
+class Prediction(NamedTuple):
+    mean: Array  # for each action, as it is fitted: with any Munchausen bonus
+    soft: SoftTerms | None = None
+    detail: Any = None  # the distribution, in its head's own form
+
+
 class ScalarHead(Head):
     """One expected return for each action. With several members, Q is their minimum (Maxmin Q-learning)."""
 
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True, default=False)
     rule: Any = eqx.field(static=True, default="max")  # imported on use, since a policy doesn't need it
+    munchausen: Munchausen | None = eqx.field(static=True, default=None)  # in place of the rule
 
     @property
     def outputs(self) -> int:
         return self.actions + self.dueling
 
-    def predict(
-        self, outputs: Sequence[Array], weights: Any, reward_scale: ArrayLike, mask: Array | None
-    ) -> Array:
-        return reduce(jnp.minimum, map(dueling_q, outputs) if self.dueling else outputs) * reward_scale
+    def predict(self, given: HeadInput) -> Prediction:
+        mean, detail = self.estimate(given)
+        soft = self.munchausen and self.munchausen.terms(mean, given.mask, given.reward_scale)
+        return Prediction(mean, soft, detail)
 
-    def q_values(self, prediction: Array) -> Array:
-        return prediction
+    def estimate(self, given: HeadInput) -> tuple[Array, Any]:
+        each = map(dueling_q, given.outputs) if self.dueling else given.outputs
+        return reduce(jnp.minimum, each) * given.reward_scale, None
 
-    def target(
-        self, reward: Array, discount: Array, online: Array, target: Array, mask: Array | None
-    ) -> Array:
-        value = component(self.rule, RULES)()(masked(online, mask), masked(target, mask))
-        return reward + discount * zero_without_actions(value, mask)
+    def q_values(self, prediction: Prediction) -> Array:
+        """Without Munchausen's bonus, which is no reward. The order of the actions stays the same."""
+        return prediction.mean - prediction.soft.bonus if prediction.soft else prediction.mean
 
-    def metrics(self, online: Array, target: Array, mask: Array | None) -> dict[str, Array]:
-        return component(self.rule, RULES)().metrics(masked(online, mask), masked(target, mask))
+    def value(self, prediction: Prediction, actions: Array) -> Array:
+        return action_values(prediction.mean, actions)
+
+    def alternatives(self, prediction: Prediction, actions: Array) -> Array:
+        return prediction.mean
+
+    def target(self, step: Step, online: Prediction, target: Prediction) -> Any:
+        return self.reward(step) + step.discount * self.next_value(online, target, step.mask)
+
+    def reward(self, step: Step) -> Array:
+        bonus = action_values(step.predict().soft.bonus, step.action) if self.munchausen else 0
+        return step.reward + bonus
+
+    def next_value(self, online: Prediction, target: Prediction, mask: Array | None) -> Array:
+        if target.soft:
+            return zero_without_actions(target.soft.value, mask)
+        value = component(self.rule, RULES)()(masked(online.mean, mask), masked(target.mean, mask))
+        return zero_without_actions(value, mask)
+
+    def metrics(self, online: Prediction, target: Prediction, mask: Array | None) -> dict[str, Array]:
+        if target.soft:
+            return {}
+        return component(self.rule, RULES)().metrics(masked(online.mean, mask), masked(target.mean, mask))
 
 
 def dueling_q(outputs: Array) -> Array:
     """Wang et al. 2016: the first output is the state's value, and the others are advantages."""
     value, advantages = outputs[:, :1], outputs[:, 1:]
-    return value + advantages - advantages.mean(-1, keepdims=True)
+    return value + advantages - advantages.mean(1, keepdims=True)
 
 
 def masked(q: Array, mask: Array | None) -> Array:

@@ -5,17 +5,18 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from steadyq.config.settings import DropoutSettings, NetworkSettings, Settings
+from steadyq.config.settings import NetworkSettings, Settings
 from steadyq.imports import component
 from steadyq.nn.dropout import DROPOUTS, Dropout
-from steadyq.nn.kernels import product
+from steadyq.nn.kernels import materialize, product
+from steadyq.nn.random import normal
 from steadyq.nn.tracing import is_off
 
 
@@ -35,6 +36,13 @@ class Network(eqx.Module):
         return {}
 
 
+class WeightNoise(NamedTuple):
+    """The learned SDs of a noisy layer (Fortunato et al. 2018)."""
+
+    stored: Array
+    bias: Array
+
+
 class Dense(eqx.Module):
     """A linear layer, with the method's kind of dropout on its input if it is given a rate."""
 
@@ -43,14 +51,28 @@ class Dense(eqx.Module):
     transposed: bool = eqx.field(static=True)
     bias: Array
     dropout: Dropout | None
+    noise: WeightNoise | None
 
-    def __init__(self, settings: DropoutSettings, inputs: int, outputs: int, key: Array, rate: float = 0.0):
+    def __init__(self, settings: NetworkSettings, inputs: int, outputs: int, key: Array, rate: float = 0.0):
         self.transposed = inputs > outputs
         shape = (outputs, inputs) if self.transposed else (inputs, outputs)
         weight, self.bias = initial_weights(key, inputs, outputs)
         self.stored = weight.reshape(shape)
         noiseless = settings.dropout == "none" or is_off(rate)
         self.dropout = None if noiseless else component(settings.dropout, DROPOUTS)(rate, (inputs, outputs))
+        sds = (jnp.full_like(x, settings.weight_noise / math.sqrt(inputs)) for x in (self.stored, self.bias))
+        self.noise = None if is_off(settings.weight_noise) else WeightNoise(*sds)
+
+    def perturbed(self, key: Array) -> Dense:
+        """With one draw of its weight noise, a product of a factor for each input and one for each output."""
+        if self.noise is None:
+            return self
+        *members, rows, columns = self.stored.shape
+        draws = normal(key, (*members, 1, rows + columns))
+        of_rows, of_columns = jnp.split(materialize(jnp.sign(draws) * jnp.sqrt(jnp.abs(draws))), [rows], -1)
+        stored = self.stored + self.noise.stored * (of_rows.mT * of_columns)
+        bias = self.bias + self.noise.bias * (of_rows if self.transposed else of_columns)
+        return eqx.tree_at(lambda layer: (layer.stored, layer.bias), self, (stored, bias))
 
     @property
     def weight(self) -> Array:

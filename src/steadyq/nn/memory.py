@@ -46,6 +46,12 @@ class Window(NamedTuple):
 Seen = Observation | Window  # what a network reads: the latter if it has memory
 
 
+def predicted_rows(seen: Seen, x: Array) -> Array:
+    """Of an array with a row for each observation."""
+    unroll = seen.unroll if isinstance(seen, Window) else None
+    return x if unroll is None or unroll.rows is None else x[unroll.rows]
+
+
 def blank_memory(spec: EnvSpec, length: int, hidden_size: int, batch: int) -> Memory:
     parts = tuple(jnp.zeros((batch, length - 1, *part.shape), part.dtype) for part in spec.parts)
     hidden = jnp.zeros((batch, hidden_size), jnp.float32) if hidden_size else None
@@ -78,7 +84,7 @@ def with_action(memory: Memory | None, actions: Array) -> Memory | None:
 
 
 @jax.jit
-def reset_memory(memory: Memory | None, starts: Array) -> Memory | None:
+def reset_memory[Rows](memory: Rows, starts: Array) -> Rows:
     return jax.tree.map(lambda x: _where_rows(starts, jnp.zeros_like(x), x), memory)
 
 

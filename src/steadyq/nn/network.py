@@ -16,7 +16,9 @@ from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.imports import component
 from steadyq.nn.branching import BranchedHead
 from steadyq.nn.convolutions import ConvNet
-from steadyq.nn.heads import Head, ScalarHead
+from steadyq.nn.distributions import DISTRIBUTIONS
+from steadyq.nn.ensemble import EnsembleHead, Prior
+from steadyq.nn.heads import Head, HeadInput, ScalarHead
 from steadyq.nn.inputs import continuous_features, images, inputs, state_indices, without_images
 from steadyq.nn.layers import NETWORKS, Dense
 from steadyq.nn.memory import (
@@ -26,12 +28,17 @@ from steadyq.nn.memory import (
     Window,
     advanced,
     blank_memory,
+    predicted_rows,
     stacked,
     stacked_spec,
     window_of,
     with_action,
 )
+from steadyq.nn.munchausen import Munchausen
 from steadyq.nn.normalizer import Normalizer
+from steadyq.nn.tracing import is_off
+
+GRU_NOISE, WEIGHT_NOISE, PRIOR, HEAD = range(2, 6)  # which key each of these parts derives
 
 
 class QFunction(eqx.Module):
@@ -76,16 +83,17 @@ class QNetwork(QFunction):
 
     params: Any  # the arrays of a `Model`
     normalizer: Normalizer | None
-    structure: Model = eqx.field(static=True)  # the rest of it
+    return_range: Array | None  # for a distributional head
+    prior: Prior | None
+    structure: Model = eqx.field(static=True)  # the rest of the `Model`
     members: int = eqx.field(static=True)
     window: int = eqx.field(static=True)  # how many steps the torso sees
     gru_size: int = eqx.field(static=True)
+    reward_unit: float = eqx.field(static=True)
 
     @classmethod
     def init(cls, settings: DeepSettings, spec: EnvSpec, key: Array) -> QNetwork:
-        head: Head = ScalarHead(spec.actions, settings.dueling, settings.target_rule, loss_name=settings.loss)
-        if spec.branched:
-            head = BranchedHead(spec.action.counts, settings.target_rule == "double", loss_name=settings.loss)
+        head = _head(settings, spec)
         seen, convolves = stacked_spec(spec, settings.window), settings.convolutions != "none"
 
         def model(key: Array) -> Model:
@@ -102,31 +110,73 @@ class QNetwork(QFunction):
         params, structure = members[0]
         if settings.members > 1:
             params = jax.tree.map(lambda *each: jnp.stack(each), *(arrays for arrays, _ in members))
-        normalizer = (
-            Normalizer.init(seen.without_images if convolves else seen) if settings.normalize else None
-        )
+        normalized = seen.without_images if convolves else seen
+        has_prior = settings.ensemble_size > 1 and not is_off(settings.prior_scale)
         return cls(
-            spec, head, params, normalizer, structure, settings.members, settings.window, settings.gru_size
+            spec,
+            head,
+            params,
+            Normalizer.init(normalized) if settings.normalize else None,
+            None if settings.distribution == "none" else jnp.zeros(2, jnp.float32),
+            Prior(seen, head.outputs, settings.prior_scale, _part_key(key, PRIOR)) if has_prior else None,
+            structure,
+            settings.members,
+            settings.window,
+            settings.gru_size,
+            settings.reward_unit,
         )
 
     def __call__(self, observations: Seen, key: Array | None = None) -> Array:
         return self.head.q_values(self.predict(observations, key))
 
-    def predict(self, observations: Seen, key: Array | None = None) -> Any:
-        return self.forward(observations, key)[0]
+    def predict(self, observations: Seen, key: Array | None = None, dropout: bool = True) -> Any:
+        return self.forward(observations, key, dropout)[0]
 
-    def forward(self, observations: Seen, key: Array | None = None) -> tuple[Any, Array | None]:
-        """The head's prediction, and the GRU's next hidden state."""
-        spec, seen = self._stacked(observations)
-        flat_spec, features = without_images(spec, seen) if self._convolves else (spec, seen)
-        x: Any = inputs(flat_spec, features, self.normalizer) if flat_spec.parts else None
-        x, models, hidden = (images(spec, seen), x) if self._convolves else x, self.models, None
+    def forward(
+        self, observations: Seen, key: Array | None = None, dropout: bool = True
+    ) -> tuple[Any, Array | None]:
+        """The head's prediction, and the GRU's next hidden state. A key also draws any weight noise."""
+        x, models, hidden = self._torso_input(observations), self._perturbed(key).models, None
+        key = key if dropout else None
         outputs = [model.torso(x, key) for model in models]
         if (gru := models[0].gru) and isinstance(observations, Window):
-            outputs[0], hidden = gru(
-                outputs[0], observations, None if key is None else jax.random.split(key, 3)[2]
-            )
-        return self.head.predict(outputs, models[0].head, self.reward_scale, observations.mask), hidden
+            outputs[0], hidden = gru(outputs[0], observations, _part_key(key, GRU_NOISE))
+        if self.prior:
+            prior = self.prior(predicted_rows(observations, self._flat(x)))
+            outputs = [each + prior for each in outputs]
+        scales = self.reward_scale, observations.mask, self.return_range
+        return self.head.predict(HeadInput(outputs, models[0].head, *scales, _part_key(key, HEAD))), hidden
+
+    def last_hidden(self, observations: Seen) -> Array:
+        """What the last layer of a built-in torso reads."""
+        torso = eqx.tree_at(lambda torso: torso.layers[-1], self.models[0].torso, lambda x, key: x)
+        return torso(self._torso_input(observations), None)
+
+    def _torso_input(self, observations: Seen) -> Any:
+        """Flat features or, for convolutions, the images and any other features."""
+        spec, seen = self._stacked(observations)
+        flat_spec, features = self._flat_part(spec, seen)
+        x = inputs(flat_spec, features, self.normalizer) if flat_spec.parts else None
+        return (images(spec, seen), x) if self._convolves else x
+
+    def _flat(self, torso_input: Any) -> Array:
+        if not self._convolves:
+            return torso_input
+        pixels, features = torso_input
+        parts = stacked_spec(self.spec, self.window).images
+        flat = [
+            x.reshape(x.shape[0], part.features) / part.pixel_max
+            for part, x in zip(parts, pixels, strict=True)
+        ]
+        return jnp.concatenate(flat if features is None else [*flat, features], axis=1)
+
+    def _perturbed(self, key: Array | None) -> QNetwork:
+        if key is None or not self.has_weight_noise:
+            return self
+        parts, layout = jax.tree.flatten(self.params, _is_dense)
+        keys = jax.random.split(_part_key(key, WEIGHT_NOISE), len(parts))
+        parts = [x.perturbed(keys[n]) if _is_dense(x) else x for n, x in enumerate(parts)]
+        return self.with_params(jax.tree.unflatten(layout, parts))
 
     def initial_memory(self, batch: int) -> Memory | None:
         return blank_memory(self.spec, self.window, self.gru_size, batch) if self.window > 1 else None
@@ -135,16 +185,20 @@ class QNetwork(QFunction):
         prediction, memory = self.predict_step(memory, observations, key)
         return self.head.q_values(prediction), memory
 
-    def predict_step(self, memory: Any, observations: Observation, key: Array | None) -> tuple[Any, Any]:
+    def predict_step(
+        self, memory: Any, observations: Observation, key: Array | None = None, dropout: bool = True
+    ) -> tuple[Any, Any]:
         if memory is None:
-            return self.predict(observations, key), None
-        prediction, hidden = self.forward(window := window_of(memory, observations), key)
+            return self.predict(observations, key, dropout), None
+        prediction, hidden = self.forward(window := window_of(memory, observations), key, dropout)
         return prediction, advanced(window, hidden)
 
     def continuous_features(self, observations: Seen) -> Array:
         """The features that `normalizer` standardises."""
-        spec, seen = self._stacked(observations)
-        return continuous_features(*(without_images(spec, seen) if self._convolves else (spec, seen)))
+        return continuous_features(*self._flat_part(*self._stacked(observations)))
+
+    def _flat_part(self, spec: EnvSpec, seen: Observation) -> tuple[EnvSpec, Observation]:
+        return without_images(spec, seen) if self._convolves else (spec, seen)
 
     def _stacked(self, observations: Seen) -> tuple[EnvSpec, Observation]:
         if isinstance(observations, Window):
@@ -168,11 +222,15 @@ class QNetwork(QFunction):
     @property
     def reward_scale(self) -> ArrayLike:
         """The reward that an output of 1 stands for."""
-        return 1.0 if self.normalizer is None else self.normalizer.reward_size
+        return self.reward_unit * (1.0 if self.normalizer is None else self.normalizer.reward_size)
 
     @property
     def is_noisy(self) -> bool:
         return (self._convolves and self.structure.torso.is_noisy) or bool(_noisy_layers(self.structure))
+
+    @property
+    def has_weight_noise(self) -> bool:
+        return any(layer.noise for layer in _dense_layers(self.params))
 
     def penalty(self, settings: DropoutSettings) -> ArrayLike:
         layers = _noisy_layers(self.models).values()
@@ -208,6 +266,31 @@ def abstract_q_function(settings: Settings, spec: EnvSpec) -> QFunction:
     return jax.eval_shape(lambda: QNetwork.init(settings, spec, jax.random.key(0)))
 
 
+def _head(settings: DeepSettings, spec: EnvSpec) -> Head:
+    if spec.branched:
+        return BranchedHead(spec.action.counts, settings.target_rule == "double", loss_name=settings.loss)
+    munchausen = Munchausen(settings.munchausen_weight, settings.munchausen_temperature)
+    rule = settings.target_rule, munchausen if settings.target_rule == "munchausen" else None
+    if settings.distribution == "none":
+        head = ScalarHead(spec.actions, settings.dueling, *rule, loss_name=settings.loss)
+    else:
+        head = DISTRIBUTIONS[settings.distribution](
+            spec.actions, settings.dueling, *rule, atoms=settings.atoms
+        )
+    return EnsembleHead(head, settings.ensemble_size) if settings.ensemble_size > 1 else head
+
+
+def _part_key(key: Any, part: int) -> Any:
+    return None if key is None else jax.random.split(key, part + 1)[part]
+
+
+def _is_dense(x: Any) -> bool:
+    return isinstance(x, Dense)
+
+
+def _dense_layers(tree: Any) -> list[Any]:
+    return list(filter(_is_dense, jax.tree.leaves(tree, _is_dense)))
+
+
 def _noisy_layers(tree: Any) -> dict[int, Any]:
-    layers = (x for x in jax.tree.leaves(tree, lambda x: isinstance(x, Dense)) if isinstance(x, Dense))
-    return {depth: layer for depth, layer in enumerate(layers) if layer.dropout is not None}
+    return {depth: layer for depth, layer in enumerate(_dense_layers(tree)) if layer.dropout is not None}

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from steadyq.agent.build import build_agent
+from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import COMPONENTS, Settings
 from steadyq.envs.spaces import EnvSpec
@@ -33,8 +34,10 @@ def fingerprint(method: str, settings: Settings, spec: EnvSpec) -> str | None:
         has_rate = settings.dropout != "none" and settings.dropout_rate
         if has_rate and settings.network != "mlp" and not state.network.is_noisy:
             raise InputError("its network has no steadyq.Dense with a rate, so dropout would have no effect")
-        memory = state.network.initial_memory(settings.num_envs)
-        actions, flags, _ = agent.act(state.actor, memory, observations, step)
+        if settings.weight_noise and not state.network.has_weight_noise:
+            raise InputError("its network has no steadyq.Dense, so noisy would have no effect")
+        acting = ActingState.init(state.network, settings.num_envs)
+        actions, flags, _ = agent.act(state.actor, acting, observations, step)
         transitions = Transition(observations, actions, jnp.float32(flags), observations, flags, flags, flags)
         state = agent.update(agent.add(state, transitions, step), step, step + 1)
         return jax.tree.leaves((state, agent.metrics(state, jax.random.key(0))))

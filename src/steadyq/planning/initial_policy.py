@@ -33,11 +33,15 @@ class InitialPolicy(NamedTuple):
         return cls(repr(policy), method, policy.settings, policy.network.spec, weights, (env, source))
 
     @property
+    def architecture(self) -> dict[str, Any]:
+        return self.settings.values(ArchitectureSettings)
+
+    @property
     def inherited(self) -> dict[str, Any]:
         """The settings that the weights and their Q-values depend on."""
         values = {"gamma": self.settings.gamma, "clip_rewards": self.settings.clip_rewards}
         return (
-            self.settings.values(ArchitectureSettings)
+            self.architecture
             | self.settings.values(ActionSettings)
             | values
             | {"epsilon_start": EPSILON_START}

@@ -6,7 +6,14 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from steadyq.config.methods import DEFAULT_FOR_PIXELS, DEFAULT_METHOD, SettingLayers, with_imports
+from steadyq.config.methods import (
+    BASES,
+    DEFAULT_FOR_PIXELS,
+    DEFAULT_METHOD,
+    SettingLayers,
+    parts,
+    with_imports,
+)
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, labelled
 from steadyq.config.settings import IMITATION_SOURCES, NEEDS, EvaluationSettings, Settings
 from steadyq.envs.probing import Sharing
@@ -60,7 +67,7 @@ def plan(requests: Iterable[Request]) -> list[Experiment]:
 def default_method(env: Environment) -> str:
     if env.initial_policy:
         return env.initial_policy.method
-    settings, _ = _resolve(env, SettingLayers({}, {}, _given(env, {})))
+    settings, _ = _resolve(env, SettingLayers({}, BASES["dqn"], _given(env, {})))
     return DEFAULT_METHOD if settings.convolutions == "none" else DEFAULT_FOR_PIXELS
 
 
@@ -133,17 +140,19 @@ def _experiment(request: Request, method: str) -> Experiment:
 
 def _resolve_request(request: Request, method: str) -> tuple[Settings, Task, dict[str, Any]]:
     """Also returns those of the swept values that have an effect."""
-    env, inherited = request.env, dict[str, Any]()
+    env, inherited, kept = request.env, dict[str, Any](), dict[str, Any]()
     if "wrappers" in {**request.settings, **request.swept}:
         raise InputError("wrappers make the task, on which methods are compared; give them to an environment")
     if env.initial_policy:
         inherited |= env.initial_policy.inherited
+        if parts(method) == parts(env.initial_policy.method):  # its own shape then overrides the method's
+            kept = env.initial_policy.architecture
     if earlier := request.stored or next(iter(env.stored), None):  # all runs of a study are evaluated alike
         evaluation = earlier.settings.values(EvaluationSettings)
         inherited |= {name: x for name, x in evaluation.items() if name not in {*earlier.own, *NEEDS}}
 
     def layers(swept: Mapping[str, Any]) -> SettingLayers:
-        return SettingLayers.of(method, _given(env, {**request.settings, **swept}), inherited)
+        return SettingLayers.of(method, kept | _given(env, {**request.settings, **swept}), inherited)
 
     settings, task = _resolve(env, layers(request.swept))
     used = {name: x for name, x in request.swept.items() if settings.uses(name)}
@@ -209,7 +218,7 @@ def _check_fit(env: Environment, method: str, settings: Settings, task: Task, sp
     frames = spec.parts[0].frames + settings.window - 1 + settings.burn_in_steps
     if not settings.is_tabular and settings.window * spec.features > MAX_FEATURES:
         raise InputError(f"history={settings.history} makes more features than the limit of {MAX_FEATURES:,}")
-    if not settings.is_tabular and settings.buffer_size // settings.num_envs <= settings.n_step + frames:
+    if settings.uses("buffer_size") and settings.buffer_size // settings.num_envs <= settings.n_step + frames:
         raise InputError(
             f"buffer_size={settings.buffer_size} is too small for n_step={settings.n_step}"
             + (f" and the {frames} observations that a step needs" if frames > 1 else "")

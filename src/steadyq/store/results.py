@@ -1,5 +1,6 @@
 """A study's results: its tables, its policies and its report. JAX is imported only for a policy."""
 
+import math
 import os
 from collections.abc import Sequence
 from functools import cached_property, partial
@@ -95,6 +96,7 @@ class Results:
             Score(float(returns.mean()), float(returns.std() / np.sqrt(len(returns))), len(returns)),
             lambda: [self.records.weights(experiment, number) for number in other_seeds],
             Cuts(limit, int(test.cut.sum())),
+            math.sqrt(history.metrics[-1]["loss"]),
         )
 
     def comparison(self, **criteria: Any) -> analysis.Comparison:

@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.build import build_agent
+from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
 from steadyq.envs.base import JaxEnv, observe, step_env
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.errors import RunError
-from steadyq.nn.memory import Memory, reset_memory
+from steadyq.nn.memory import reset_memory
 from steadyq.nn.network import QFunction
 from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
@@ -31,7 +32,7 @@ class Envs(NamedTuple):
 
     states: Any
     episode_steps: Array
-    memory: Memory | None
+    acting: ActingState
 
 
 class CompiledDriver:
@@ -83,8 +84,8 @@ def _init(
         # Later resets use the number of the step before them, so the first ones count down from 0.
         states = batch_map(lambda index: env.reset(Stream.RESET.key(seed, -index)), jnp.arange(num_envs))
         states = jax.tree.map(lambda x: jnp.array(x, jnp.result_type(x)), states)
-        memory = agent.network.initial_memory(num_envs)
-        return TrainState(agent, Envs(states, jnp.zeros(num_envs, jnp.int32), memory))
+        acting = ActingState.init(agent.network, num_envs)
+        return TrainState(agent, Envs(states, jnp.zeros(num_envs, jnp.int32), acting))
 
     return batch_map(init, seeds)
 
@@ -100,14 +101,14 @@ def _train(
         (state, envs), log = carry
         step = start + index * num_envs
         observations = batch_map(partial(observe, env, spec), envs.states)
-        actions, non_greedy, memory = agent.act(state.actor, envs.memory, observations, step)
+        actions, non_greedy, acting = agent.act(state.actor, envs.acting, observations, step)
         steps, choices = step + jnp.arange(num_envs), (observations, actions, non_greedy)
         transitions, envs = batch_map(partial(_step_and_reset, env, spec, state.seed), steps, envs, choices)
         state = agent.update(agent.add(state, transitions, step), step, jnp.minimum(step + num_envs, stop))
 
         rewards = batch_map(nan_if_not_finite, transitions.reward, observations, transitions.next_observation)
         rows = jnp.stack([rewards, transitions.done], axis=1, dtype=log.dtype)
-        envs = envs._replace(memory=reset_memory(memory, transitions.done))
+        envs = envs._replace(acting=reset_memory(acting, transitions.done))
         return TrainState(state, envs), jax.lax.dynamic_update_slice_in_dim(log, rows, index * num_envs, 0)
 
     count = (stop - start + num_envs - 1) // num_envs
@@ -126,7 +127,7 @@ def _step_and_reset(
     next_observation = jax.tree.map(partial(jnp.where, terminated), observation, observe(env, spec, state))
     state = jax.tree.map(partial(jnp.where, done), env.reset(Stream.RESET.key(seed, step + 1)), state)
     transition = Transition(observation, action, reward, next_observation, terminated, done, non_greedy)
-    return transition, Envs(state, jnp.where(done, 0, length), row.memory)
+    return transition, Envs(state, jnp.where(done, 0, length), row.acting)
 
 
 @partial(jax.jit, static_argnames="has_model")

@@ -12,6 +12,7 @@ from steadyq.agent.build import AgentState, build_agent
 from steadyq.config.settings import Settings
 from steadyq.envs.tasks import Task
 from steadyq.nn.network import QFunction
+from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
 from steadyq.training.budget import (
     EPISODES,
@@ -86,6 +87,15 @@ def unstack(batch: Any) -> list[Any]:
     """A pytree for each seed, in NumPy."""
     arrays, layout = jax.tree.flatten(jax.device_get(batch))
     return [jax.tree.unflatten(layout, [x[index, ...] for x in arrays]) for index in range(len(arrays[0]))]
+
+
+def policy_arrays(settings: Settings, states: AgentState) -> list[Weights]:
+    return unstack(_policy_arrays(settings, states))
+
+
+@jax.jit
+def _policy_arrays(settings: Settings, states: AgentState) -> Weights:
+    return batch_map(build_agent(settings, states.network.spec).policy_arrays, states)
 
 
 @jax.jit

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from steadyq.agent.dqn import clipped
+from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
 from steadyq.envs.gym_env import seed_globals, seeded_globals
@@ -83,11 +84,11 @@ class GymDriver:
             with _failures_named(self._seed, lambda: f"at step {start + 1}" if start else "as it started"):
                 seeds = dict(enumerate(_seeds(self._seed, Stream.RESET, start, envs.size)))
                 self._observations = _stack(list(envs.call("reset", seeds).values()))
-            self._memory = network.initial_memory(envs.size)
+            self._acting = ActingState.init(network, envs.size)
 
         with _failures_named(self._seed, lambda: f"at step {step + 1}"):
             for step in range(start, stop, envs.size):
-                actions, non_greedy, self._memory = self._agent.act(self._memory, self._observations, step)
+                actions, non_greedy, self._acting = self._agent.act(self._acting, self._observations, step)
                 results = envs.call("step", dict(enumerate(actions)))
                 reached, rewards, terminated, dones = zip(*results.values(), strict=True)
                 before, self._observations = self._observations, _stack(reached)
@@ -98,8 +99,8 @@ class GymDriver:
                         break
                     first = envs.call("reset", {index: None for index, done in enumerate(dones) if done})
                     self._observations = _stack([first.get(index, x) for index, x in enumerate(reached)])
-                    if self._memory is not None:
-                        self._memory = reset_memory(self._memory, np.array(dones))
+                    if jax.tree.leaves(self._acting):
+                        self._acting = reset_memory(self._acting, np.array(dones))
 
         rows += rows[:1] * (self._agent.sync_every // envs.size - len(rows))
         stacked: Any = (

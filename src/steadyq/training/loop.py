@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, nullcontext
 
 from steadyq.config.settings import Settings
 from steadyq.envs.tasks import Task
-from steadyq.nn.weights import Weights, weights_of
+from steadyq.nn.weights import Weights
 from steadyq.training.budget import evaluation_steps
 from steadyq.training.checkpointing import Checkpointer, Storage
 from steadyq.training.compiled_driver import CompiledDriver
 from steadyq.training.driver import Driver, chunk_steps, round_up
-from steadyq.training.evaluation import Evaluator, Snapshot, unstack
+from steadyq.training.evaluation import Evaluator, Snapshot, policy_arrays
 from steadyq.training.gym_driver import open_gym_driver
 from steadyq.training.history import History, Run
 
@@ -60,7 +60,7 @@ def train_seeds(
                 checkpointer.save_if_due(driver.state, waiting)
 
         evaluator.test()
-        return list(map(Run, seeds, histories, unstack(weights_of(driver.state.agent.network)), strict=True))
+        return list(map(Run, seeds, histories, policy_arrays(settings, driver.state.agent), strict=True))
 
 
 def open_driver(

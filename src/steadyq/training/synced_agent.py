@@ -18,6 +18,7 @@ import numpy as np
 from jax import Array
 
 from steadyq.agent.build import AgentState, build_agent
+from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
 from steadyq.envs.spaces import EnvSpec, Observation
@@ -67,11 +68,11 @@ class SyncedAgent:
         self._set_state(_end_episodes(state))
 
     def act(
-        self, memory: Memory | None, observations: Observation, step: int
-    ) -> tuple[list[Any], list[int], Memory | None]:
-        choices, memory = self._act(self._floats, self._actor, memory, observations, np.array(step, np.int32))
+        self, state: ActingState, observations: Observation, step: int
+    ) -> tuple[list[Any], list[int], ActingState]:
+        choices, state = self._act(self._floats, self._actor, state, observations, np.array(step, np.int32))
         *branches, non_greedy = np.asarray(choices).tolist()
-        return branches[0] if len(branches) == 1 else list(zip(*branches, strict=True)), non_greedy, memory
+        return branches[0] if len(branches) == 1 else list(zip(*branches, strict=True)), non_greedy, state
 
     def learn(self, transitions: Transition, start: int, stop: int) -> None:
         """Add the steps from `start` to `stop`, and update. `transitions` is padded to `sync_every` steps."""
@@ -151,12 +152,12 @@ def _learn(
 
 
 def _act(
-    settings: Settings, actor: Any, memory: Memory | None, observations: Observation, step: Array
-) -> tuple[Array, Memory | None]:
+    settings: Settings, actor: Any, state: ActingState, observations: Observation, step: Array
+) -> tuple[Array, ActingState]:
     """The actions and their flags share one array, since each output adds to the cost of a call."""
     agent = build_agent(settings, actor.network.spec)
-    actions, non_greedy, memory = agent.act(actor, memory, observations, step)
-    return jnp.vstack([actions.T, non_greedy]), memory
+    actions, non_greedy, state = agent.act(actor, state, observations, step)
+    return jnp.vstack([actions.T, non_greedy]), state
 
 
 def _greedy(

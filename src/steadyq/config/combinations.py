@@ -1,0 +1,52 @@
+"""The parts of methods that cannot be combined, and why."""
+
+from typing import TYPE_CHECKING, Any
+
+from steadyq.errors import InputError
+
+if TYPE_CHECKING:
+    from steadyq.config.settings import Settings
+
+DISTRIBUTIONAL = "c51", "quantile", "iqn"
+CONFLICTS = [  # a part, those that it cannot have, and the reason
+    ("counts", ["history", "recurrent"], "it counts single observations"),
+    (
+        "recurrent",
+        ["prioritized", "tightening", "maxmin", "svrg"],
+        "it replays whole sequences through one network; history can",
+    ),
+    ("maxmin", DISTRIBUTIONAL, "distributions have no minimum"),
+    ("tightening", [*DISTRIBUTIONAL, "bootstrapped"], "its bounds are for one value of each action"),
+    ("tightening", ["munchausen"], "its bounds hold only for rewards without a bonus"),
+    ("pqn", ["prioritized", "tightening", "recurrent"], "it has no replay to draw from"),
+    ("pqn", ["double", "munchausen"], "it has no target network"),
+    ("pqn", ["nstep"], "td_lambda sets how far its returns reach"),
+    ("pqn", DISTRIBUTIONAL, "its Q(λ) returns mix expected values"),
+]
+
+
+def check_combination(settings: Settings) -> None:
+    has = _parts(settings)
+    for part, others, reason in CONFLICTS:
+        if has[part] and (other := next(filter(has.get, others), None)):
+            raise InputError(f"{part} cannot have {other}: {reason}")
+
+
+def _parts(settings: Settings) -> dict[str, Any]:
+    return {
+        "bootstrapped": settings.ensemble_size > 1,
+        "c51": settings.distribution == "categorical",
+        "counts": settings.count_bonus,
+        "double": settings.target_rule == "double",
+        "history": settings.history > 1,
+        "iqn": settings.distribution == "implicit",
+        "maxmin": settings.members > 1,
+        "munchausen": settings.target_rule == "munchausen",
+        "nstep": settings.n_step > 1,
+        "pqn": not settings.replay,
+        "prioritized": settings.priority_exponent,
+        "quantile": settings.distribution == "quantile",
+        "recurrent": settings.gru_size,
+        "svrg": settings.svrg_steps,
+        "tightening": settings.tightening,
+    }

@@ -1,0 +1,221 @@
+"""Heads that learn each action's distribution of returns. Its mean is the Q-value."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from steadyq.nn.heads import (
+    Distribution,
+    HeadInput,
+    Prediction,
+    ScalarHead,
+    Step,
+    action_values,
+    dueling_q,
+    masked,
+    zero_without_actions,
+)
+from steadyq.nn.kernels import materialize
+from steadyq.nn.layers import initial_weights
+
+MARGIN = 0.1  # of the range of returns, added at each end of C51's support
+HUBER_WIDTH = 0.01  # κ, as a share of that range; a fixed one would blur the quantiles of small returns
+COSINES = FEATURES = 64
+
+
+class Returns(NamedTuple):
+    """The TD target of a distributional head."""
+
+    mean: Array
+    atoms: Array  # of shape (batch, atoms): probabilities for C51, and equally likely returns for the others
+
+
+class DistributionalHead(ScalarHead):
+    atoms: int = eqx.field(static=True, kw_only=True)
+
+    @property
+    def outputs(self) -> int:
+        return super().outputs * self.atoms
+
+    def target(self, step: Step, online: Prediction, target: Prediction) -> Returns:
+        """The next state's distribution is that of the action whose mean is nearest to the rule's value.
+
+        For `max` and `double` that is their own action. For other rules it is shifted to their value.
+        """
+        reward, discount = self.reward(step), zero_without_actions(step.discount, step.mask)
+        value = self.next_value(online, target, step.mask)
+        actions = jnp.abs(masked(target.mean, step.mask) - value[:, None]).argmin(-1)
+        shift = value - action_values(target.mean, actions)
+        atoms = self.backed_up(target.detail, actions, reward + discount * shift, discount)
+        return Returns(reward + discount * value, atoms)
+
+    @abstractmethod
+    def backed_up(self, detail: Any, actions: Array, reward: Array, discount: Array) -> Array:
+        """The `atoms` of `reward + discount × return`."""
+
+    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> tuple[Array, Array]:
+        errors = (self.value(prediction, actions) - target.mean) / scale
+        return self.divergence(prediction.detail, actions, target.atoms, scale), errors
+
+    @abstractmethod
+    def divergence(self, detail: Any, actions: Array, atoms: Array, scale: ArrayLike) -> Array: ...
+
+    def priority(self, losses: Array, errors: Array) -> Array:
+        return losses
+
+    def distribution(self, prediction: Prediction) -> Distribution:
+        """Shifted as the Q-values are, where those leave out Munchausen's bonus."""
+        values, probabilities = self.weighted_returns(prediction.detail)
+        values += (self.q_values(prediction) - prediction.mean)[..., None]
+        return Distribution(values, jnp.broadcast_to(probabilities, values.shape))
+
+    @abstractmethod
+    def weighted_returns(self, detail: Any) -> tuple[Array, ArrayLike]: ...
+
+    def by_action(self, outputs: Array) -> Array:
+        """Of shape (batch, actions, atoms)."""
+        x = outputs.reshape(outputs.shape[0], self.actions + self.dueling, -1)
+        return dueling_q(x) if self.dueling else x
+
+
+class Categories(NamedTuple):
+    logits: Array
+    probabilities: Array
+    support: Array
+
+
+class CategoricalHead(DistributionalHead):
+    """C51 (Bellemare et al. 2017), on a support that spans the returns seen in training."""
+
+    def estimate(self, given: HeadInput) -> tuple[Array, Categories]:
+        low, width = _low_and_width(given)
+        if self.munchausen:
+            room = self.munchausen.weight * given.reward_scale
+            low, width = low - room, width + room
+        support = low + width * np.linspace(-MARGIN, 1 + MARGIN, self.atoms, dtype=np.float32)
+        probabilities = jax.nn.softmax(logits := self.by_action(given.outputs[0]))
+        return probabilities @ support, Categories(logits, probabilities, support)
+
+    def backed_up(self, detail: Categories, actions: Array, reward: Array, discount: Array) -> Array:
+        moved = reward[:, None] + discount[:, None] * detail.support[None]
+        return projected(moved, _of_actions(detail.probabilities, actions), detail.support)
+
+    def divergence(self, detail: Categories, actions: Array, atoms: Array, scale: ArrayLike) -> Array:
+        return -(atoms * jax.nn.log_softmax(_of_actions(detail.logits, actions))).sum(-1)
+
+    def weighted_returns(self, detail: Categories) -> tuple[Array, ArrayLike]:
+        return detail.support[None, None], detail.probabilities
+
+
+class Quantiles(NamedTuple):
+    fitted: Array  # of shape (batch, actions, atoms)
+    levels: ArrayLike  # τ of each
+    huber_width: Array
+
+
+class QuantileHead(DistributionalHead):
+    """Quantile regression (Dabney et al. 2018a), at the midpoints of equal shares."""
+
+    def estimate(self, given: HeadInput) -> tuple[Array, Quantiles]:
+        quantiles = self.by_action(given.outputs[0]) * given.reward_scale
+        return quantiles.mean(-1), Quantiles(quantiles, self.midpoints, _huber_width(given))
+
+    @property
+    def midpoints(self) -> np.ndarray:
+        return (np.arange(self.atoms, dtype=np.float32) + 0.5) / self.atoms
+
+    def backed_up(self, detail: Quantiles, actions: Array, reward: Array, discount: Array) -> Array:
+        return reward[:, None] + discount[:, None] * _of_actions(detail.fitted, actions)
+
+    def divergence(self, detail: Quantiles, actions: Array, atoms: Array, scale: ArrayLike) -> Array:
+        width = detail.huber_width
+        predicted = _of_actions(detail.fitted, actions)
+        return quantile_loss(predicted / width, atoms / width, detail.levels) * (width / scale)
+
+    def weighted_returns(self, detail: Quantiles) -> tuple[Array, ArrayLike]:
+        return detail.fitted, 1 / self.atoms
+
+
+class LevelWeights(NamedTuple):
+    embedding: Array  # from the cosines of τ to a factor for each feature
+    bias: Array
+    readout: Array  # from the features to each action's quantile
+
+
+class ImplicitQuantileHead(QuantileHead):
+    """IQN (Dabney et al. 2018b). A batch shares its levels, which are one draw from each equal share.
+
+    Q is always the mean at the midpoints, so it has no sampling noise.
+    """
+
+    @property
+    def outputs(self) -> int:
+        return FEATURES
+
+    def init(self, key: Array) -> LevelWeights:
+        embedding_key, readout_key = jax.random.split(key)
+        readout, _ = initial_weights(readout_key, FEATURES, self.actions + self.dueling)
+        embedding, bias = initial_weights(embedding_key, COSINES, FEATURES)
+        return LevelWeights(embedding, bias + 1, readout)  # so that no factor starts at 0
+
+    def estimate(self, given: HeadInput) -> tuple[Array, Quantiles]:
+        def factors(levels: Any) -> Array:
+            cosines = jnp.cos(levels[:, None] * (math.pi * np.arange(COSINES, dtype=np.float32))[None])
+            return jax.nn.relu(cosines @ given.weights.embedding + given.weights.bias).T
+
+        def quantiles(factors: Array) -> Array:
+            weight = (given.weights.readout[:, :, None] * factors[:, None]).reshape(FEATURES, -1)
+            return self.by_action(given.outputs[0] @ weight) * given.reward_scale
+
+        levels: Any = self.midpoints
+        mean = quantiles(factors(levels).mean(-1, keepdims=True))[..., 0]
+        if given.key is not None:
+            levels += (jax.random.uniform(given.key, levels.shape) - 0.5) / self.atoms
+        return mean, Quantiles(quantiles(factors(levels)), levels, _huber_width(given))
+
+
+def projected(values: Array, probabilities: Array, support: Array) -> Array:
+    """Share each value's probability between the two nearest atoms of an evenly spaced `support`."""
+    last = len(support) - 1
+    places = jnp.clip((values - support[0]) / (support[-1] - support[0]) * last, 0, last)
+    lower, rows = jnp.minimum(jnp.int32(places), last - 1), jnp.arange(len(values))[:, None]
+    upper_share = probabilities * (places - lower)
+    total = jnp.zeros((len(values), len(support)), values.dtype)
+    return total.at[rows, lower].add(probabilities - upper_share).at[rows, lower + 1].add(upper_share)
+
+
+def quantile_loss(predicted: Array, samples: Array, levels: Any) -> Array:
+    """Each row's mean, over all pairs, of |τ − 1[u < 0]| × Huber(u), where u is a sample minus a quantile."""
+    u = samples[:, :, None] - predicted[:, None, :]
+    slope = jax.lax.stop_gradient(jnp.clip(u, -1, 1))
+    weight = jnp.where(u < 0, 1 - levels[None, None], levels[None, None])
+    return (weight * slope * (u - slope / 2)).mean((1, 2))
+
+
+def _of_actions(x: Array, actions: Array) -> Array:
+    return materialize(jnp.take_along_axis(x, actions[:, None, None], 1, mode="promise_in_bounds")[:, 0])
+
+
+def _low_and_width(given: HeadInput) -> tuple[Array, Array]:
+    """Until a reward has been seen, any width will do."""
+    assert given.return_range is not None
+    low, high = given.return_range[0], given.return_range[1]
+    return low, jnp.where(high > low, high - low, 1)
+
+
+def _huber_width(given: HeadInput) -> Array:
+    return HUBER_WIDTH * _low_and_width(given)[1]
+
+
+DISTRIBUTIONS: dict[str, type[DistributionalHead]] = {
+    "categorical": CategoricalHead,
+    "quantile": QuantileHead,
+    "implicit": ImplicitQuantileHead,
+}

@@ -11,11 +11,20 @@ from steadyq.config.methods import FOR_IMAGES, MODIFIERS
 from tasks import Gamble
 from timing import run_parts, run_peer
 
+PEERS_METHODS = "c51", "quantile", "iqn", "noisy", "munchausen", "bootstrapped", "svrg", "rainbow"
+
 
 def cartpole():
-    methods = ["dqn", *(name for name in MODIFIERS if name not in FOR_IMAGES), "rainbow"]
-    rates = {"dropout_rate": 0.1, "input_dropout_rate": 0.01}
-    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True, **rates)
+    methods = ["dqn", *(name for name in MODIFIERS if name not in {*FOR_IMAGES, *PEERS_METHODS, "recurrent"})]
+    print_scores(methods, dropout_rate=0.1, input_dropout_rate=0.01)
+
+
+def cartpole_peers():
+    print_scores(PEERS_METHODS)
+
+
+def print_scores(methods, **settings):
+    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True, **settings)
     print("| Method | Score | Worst seed |\n|---|---|---|")
     for row in results.summary.to_dict("records"):
         print(f"| `{row['method']}` | {estimate(row, 'mean')} | {row['worst_seed']:.0f} |")
@@ -48,7 +57,7 @@ def exploration():
 
 def deep_sea():
     print("\n| Method | Seeds that reach the treasure | Median steps to the first |\n|---|---|---|")
-    task = {"env_kwargs": {"size": 20}, "steps": 50_000, "eval_every": 50_000}
+    task = {"env_kwargs": {"size": 20}, "steps": 25_000, "eval_every": 25_000}
     for method in "dqn", "bootstrapped":
         results = steadyq.train("steadyq/DeepSea-v0", method, seeds=range(1_000, 1_010), quiet=True, **task)
         found = results.episodes.query("kind == 'train' and `return` > 0.5").groupby("seed").step.min()
@@ -110,5 +119,14 @@ def pqn_speed():
 
 if __name__ == "__main__":
     run_parts(
-        __doc__, cartpole, overestimation, exploration, deep_sea, two_peaks, gradient_variance, pqn, pqn_speed
+        __doc__,
+        cartpole,
+        cartpole_peers,
+        overestimation,
+        exploration,
+        deep_sea,
+        two_peaks,
+        gradient_variance,
+        pqn,
+        pqn_speed,
     )

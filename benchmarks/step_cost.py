@@ -1,14 +1,18 @@
 """What one step costs on one core: by method, by replay size and update period, and in evaluation."""
 
 import timeit
+from itertools import pairwise
+from statistics import median
 
 import jax
 import jax.numpy as jnp
 
 from steadyq.agent.build import build_agent
 from steadyq.config.methods import FOR_IMAGES, MODIFIERS
+from steadyq.nn.network import abstract_q_function
 from steadyq.streams import Stream
 from steadyq.training.compiled_driver import CompiledDriver
+from steadyq.training.driver import round_up
 from steadyq.training.evaluation import Evaluator
 from steadyq.training.history import History
 
@@ -18,24 +22,43 @@ from timing import run_parts
 use_one_thread()
 
 
+def arithmetic(method):
+    """The multiplications in the matrix products of a step, and in comparing pairs of quantiles."""
+    experiment = planned("CartPole-v1", method)
+    settings, network = experiment.settings, abstract_q_function(experiment.settings, experiment.spec)
+    widths = experiment.spec.features, *settings.hidden, network.head.outputs
+    forward = sum(a * b for a, b in pairwise(widths))
+    if settings.distribution == "implicit":
+        forward += network.head.outputs * experiment.spec.actions * settings.atoms
+    pairs = settings.atoms**2 if settings.distribution in ("quantile", "implicit") else 0
+    rows = settings.batch_size * settings.gradient_steps / settings.train_every
+    return rows * (passes(settings) * forward + pairs) + forward
+
+
 def passes(settings):
-    """The matrix products of an update, in forward passes. A backward pass is two."""
+    """For each row of an update, in forward passes. A backward pass is two."""
     fitting = 3 * (2 if settings.dropout in ("fast", "variational-b") else 1)  # a product for the variances
-    target = settings.snapshots * settings.members + (settings.target_rule == "double")
+    fitting *= 2 - 1 / settings.svrg_steps if settings.svrg_steps else 1
+    target = settings.snapshots * settings.members + (settings.target_rule != "max")
+    target *= 1 if settings.replay else settings.train_every / (settings.batch_size * settings.gradient_steps)
     bounds = 2 * settings.tightening_steps if settings.tightening else 0
     return (fitting + target + bounds) * (2 if settings.count_bonus else 1)
 
 
 def warm_driver(experiment):
     driver = CompiledDriver(experiment.task, experiment.settings, [0], {})
-    driver.train(0, 1_000)
+    driver.train(0, round_up(1_000, experiment.settings.num_envs))
     return driver
 
 
-def microseconds_per_step(method="dqn", **changes):
-    driver = warm_driver(planned("CartPole-v1", method, steps=10**6, **changes))
-    chunks = iter(range(1_000, 10**6, 500))
-    return 2e3 * min(timeit.repeat(lambda: driver.train(step := next(chunks), step + 500), number=1))
+def step_timer(method="dqn", **changes):
+    """A function that trains some more steps, and returns the microseconds that each took."""
+    experiment = planned("CartPole-v1", method, steps=10**6, **changes)
+    driver, steps = warm_driver(experiment), round_up(256, experiment.settings.train_every)
+    chunks = iter(range(1_024, 10**6, steps))
+    return lambda: (
+        1e6 / steps * timeit.timeit(lambda: driver.train(step := next(chunks), step + steps), number=1)
+    )
 
 
 def microseconds_in_a_loop(body, first):
@@ -44,17 +67,24 @@ def microseconds_in_a_loop(body, first):
 
 
 def methods():
-    plain = microseconds_per_step()
-    print(f"`dqn` takes {plain:.0f} µs a step.\n\n| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
-    for method in *(name for name in MODIFIERS if name not in FOR_IMAGES), "steady":
-        time = microseconds_per_step(method) / plain
-        arithmetic = passes(planned("CartPole-v1", method).settings) / 4
-        print(f"| `{method}` | {time:.2f}× | {arithmetic:.2f}× | {time / arithmetic:.2f} |", flush=True)
+    """Each method takes turns with `dqn`, so that a change in the machine's speed affects both."""
+    plain = step_timer()
+    print("| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
+    for method in (
+        *(name for name in MODIFIERS if name not in {*FOR_IMAGES, "recurrent"}),
+        "steady",
+        "rainbow",
+        "pqn",
+    ):
+        own = step_timer(method)
+        time, explained = median(own() / plain() for _ in range(7)), arithmetic(method) / arithmetic("dqn")
+        print(f"| `{method}` | {time:.2f}× | {explained:.2f}× | {time / explained:.2f} |", flush=True)
 
 
 def sizes():
     for changes in {"buffer_size": 10**3}, {"buffer_size": 10**6}, {"train_every": 16}:
-        print(f"{changes}: {microseconds_per_step(**changes):.0f} µs a step")
+        timer = step_timer(**changes)
+        print(f"{changes}: {min(timer() for _ in range(10)):.0f} µs a step")
 
 
 def priorities():

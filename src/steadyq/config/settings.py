@@ -176,7 +176,7 @@ class ArchitectureSettings(Options):
         "none", description="learn the distribution of returns, as C51, quantile regression or IQN does"
     )
     atoms: Annotated[int, Needs("c51, quantile or iqn", lambda s: s.distribution != "none")] = Field(
-        32, ge=2, le=1_024, description="atoms or quantiles of each action's distribution"
+        32, ge=2, le=256, description="atoms or quantiles of each action's distribution"
     )
     ensemble_size: int = Field(1, ge=1, le=100, description="heads, of which one acts in each episode")
     prior_scale: Annotated[float, Needs("bootstrapped", lambda s: s.ensemble_size > 1)] = Field(

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -81,7 +82,7 @@ class DistributionalHead(ScalarHead):
 
     def by_action(self, outputs: Array) -> Array:
         """Of shape (batch, actions, atoms)."""
-        x = outputs.reshape(outputs.shape[0], self.actions + self.dueling, -1)
+        x = materialize(outputs).reshape(outputs.shape[0], self.actions + self.dueling, -1)
         return dueling_q(x) if self.dueling else x
 
 
@@ -193,10 +194,14 @@ def projected(values: Array, probabilities: Array, support: Array) -> Array:
 
 def quantile_loss(predicted: Array, samples: Array, levels: Any) -> Array:
     """Each row's mean, over all pairs, of |τ − 1[u < 0]| × Huber(u), where u is a sample minus a quantile."""
-    u = samples[:, :, None] - predicted[:, None, :]
-    slope = jax.lax.stop_gradient(jnp.clip(u, -1, 1))
-    weight = jnp.where(u < 0, 1 - levels[None, None], levels[None, None])
-    return (weight * slope * (u - slope / 2)).mean((1, 2))
+
+    def against(sample: Array) -> Array:
+        u = sample[:, None] - predicted
+        slope = jax.lax.stop_gradient(jnp.clip(u, -1, 1))
+        return jnp.where(u < 0, 1 - levels[None], levels[None]) * slope * (u - slope / 2)
+
+    # A term for each sample fuses into one loop, where an array of all pairs would be written out.
+    return reduce(jnp.add, map(against, jnp.unstack(samples, axis=1))).mean(-1) / samples.shape[1]
 
 
 def _of_actions(x: Array, actions: Array) -> Array:

@@ -21,10 +21,13 @@ def cartpole():
 
 def cartpole_peers():
     print_scores(PEERS_METHODS)
+    print_scores(["pqn"], steps=50_000)
 
 
-def print_scores(methods, **settings):
-    results = steadyq.train("CartPole-v0", methods, steps=10_000, eval_every=500, quiet=True, **settings)
+def print_scores(methods, steps=10_000, **settings):
+    results = steadyq.train(
+        "CartPole-v0", methods, steps=steps, eval_every=steps // 20, quiet=True, **settings
+    )
     print("| Method | Score | Worst seed |\n|---|---|---|")
     for row in results.summary.to_dict("records"):
         print(f"| `{row['method']}` | {estimate(row, 'mean')} | {row['worst_seed']:.0f} |")
@@ -98,7 +101,7 @@ def gradient_variance():
 def pqn():
     print("\n| Task | Seeds solved | Mean | Worst |\n|---|---|---|---|")
     for env, solved_at in ("CartPole-v1", 475), ("Acrobot-v1", -100):
-        scoring = {"eval_every": 500_000, "eval_episodes": 100, "bias": False}
+        scoring = {"steps": 500_000, "eval_every": 500_000, "eval_episodes": 100, "bias": False}
         scores = steadyq.train(
             env, "pqn", seeds=range(1_000, 1_010), quiet=True, **scoring
         ).metrics.eval_return

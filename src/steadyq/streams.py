@@ -31,6 +31,7 @@ class Stream(IntEnum):
     SCALING = auto()
     DEMONSTRATIONS = auto()
     MEMBERS = auto()
+    TARGETS = auto()
 
     def key(self, seed: ArrayLike, step: ArrayLike = 0) -> Array:
         """Keys are derived from the seed and the step, so no generator state has to be carried or saved."""

@@ -1,5 +1,7 @@
 """SVRG, Q(λ) returns, the range of returns, and how noise and members enter acting."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 from steadyq.agent.build import build_agent
 from steadyq.agent.exploration import ActingState
 from steadyq.agent.gradients import Svrg, direction
-from steadyq.agent.replay import Transition
+from steadyq.agent.replay import Batch, Transition
 from steadyq.envs.spaces import Observation
 from steadyq.nn.memory import reset_memory
 from steadyq.streams import Stream
@@ -63,9 +65,8 @@ def after(settings, *steps):
 
 def test_lambda_returns_by_hand():
     """With γ = λ = 1/2 and every value 8, an episode goes on, is cut, terminates, and explores."""
-    settings = resolve(
-        "pqn", {"num_envs": 1, "train_every": 7, "gamma": 0.5, "td_lambda": 0.5, "hidden": [2]}
-    )
+    sizes = {"num_envs": 1, "train_every": 7, "batch_size": 1, "hidden": [2]}
+    settings = resolve("pqn", sizes | {"gamma": 0.5, "td_lambda": 0.5})
     steps = [(1, 0, 0, 0), (2, 0, 1, 0), (3, 0, 0, 0), (4, 1, 1, 0), (5, 0, 0, 0), (6, 0, 0, 1), (7, 0, 0, 0)]
     agent, state = after(settings, *[(99, 1, 1, 0)] * 20, *steps)
     returns = agent.rollout.returns(state.replay, state.replay.newest(7), lambda x: x.reward + 8 * x.discount)
@@ -92,6 +93,7 @@ def test_each_epoch_fits_each_step_of_the_rollout_once_in_a_new_order():
         ([(1, 0, 1, 0)] * 4, [0, 1.875]),  # a time limit does not end a return
         ([(1, 1, 1, 0)] * 4, [0, 1]),
         ([(-1, 0, 0, 0), (-1, 0, 0, 0), (100, 1, 1, 0)], [-1.5, 100]),
+        ([(-1, 0, 0, 0), (1, 0, 0, 0), (1, 1, 1, 0)], [-1, 1.5]),
     ],
 )
 def test_the_range_of_returns(steps, expected):
@@ -111,14 +113,22 @@ def test_one_member_acts_until_the_episode_ends():
 
 
 def test_weight_noise_is_on_in_acting_and_targets_where_dropout_is_not():
-    def drawn(method, **changes):
-        agent, state = after(small(method, **changes), (1, 0, 0, 0))
-        batch, steps = state.replay.windows(jnp.array([0]), 1, 0.9), jnp.arange(100, 400)
-        actions = jax.vmap(lambda step: agent.act(state.actor, ActingState(), SEEN, step)[0])(steps)
-        targets = jax.vmap(lambda key: agent.learner.targets(state.learner, batch, key))(
+    @jax.jit
+    def with_noise(settings):
+        agent, seen = build_agent(settings, SPEC), SPEC.blank(1)
+        state, batch = (
+            agent.init(jnp.uint32(0), {}),
+            Batch(seen, jnp.int32([0]), jnp.zeros(1), jnp.ones(1), seen),
+        )
+        actions = jax.vmap(lambda step: agent.act(state.actor, ActingState(), SEEN, step)[0])(
+            jnp.arange(100, 400)
+        )
+        return actions, jax.vmap(partial(agent.learner.targets, state.learner, batch))(
             jax.random.split(KEY, 9)
         )
-        return actions.ravel().tolist(), targets.ravel().tolist()
+
+    def drawn(method, **changes):
+        return tuple(x.ravel().tolist() for x in with_noise(small(method, **changes)))
 
     actions, targets = drawn("noisy", weight_noise=2)
     assert (len(set(actions)), len(set(targets))) == (2, 9)

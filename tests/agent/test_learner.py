@@ -153,7 +153,7 @@ def test_any_optax_optimizer_trains_the_weights_but_does_not_decay_a_dropout_rat
         return optax.chain(optax.add_decayed_weights(10), optax.sgd(learning_rate))
 
     settings, learner, batch = problem("gaussian", optimizer=sgd_with_decay, dropout_rate=0.2)
-    _, gradient = jitted_loss_and_gradient(settings, learner, batch, jax.random.split(KEY, 3)[2])
+    _, gradient = jitted_loss_and_gradient(settings, learner, batch, jax.random.split(KEY)[1])
     before, after = learner.online.params, update(settings, learner, batch, 1)[0].online.params
     expected = flat(layers_of(before.torso)) * (1 - 5e-3) - 5e-4 * flat(layers_of(gradient.torso))
     np.testing.assert_allclose(flat(layers_of(after.torso)), expected, atol=1e-6)

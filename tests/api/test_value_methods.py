@@ -20,6 +20,7 @@ QUICK = {"steps": 3_000, "learning_rate": 0.01, "anneal": True, "eval_every": 3_
 
 
 @pytest.mark.parametrize(("method", "unit"), [("steady+c51", 1e3), ("steady+quantile", 1e-3), ("iqn", 1)])
+@pytest.mark.long
 def test_a_two_peaked_return_is_recovered_in_any_unit(method, unit):
     settings = SMALL | QUICK | {"gamma": 1, "epsilon_end": 0.5, "batch_size": 32}
     policy = steadyq.train(Gamble(unit), method, seeds=1, **settings).policy()
@@ -41,7 +42,6 @@ def test_a_two_peaked_return_is_recovered_in_any_unit(method, unit):
 )
 @pytest.mark.long
 def test_q_and_bias_are_in_the_users_units_past_a_time_limit(method, backend):
-    """Munchausen's entropy adds 0.003 × ln 2 a step."""
     changes = (
         QUICK
         | {"gamma": 0.9, "env_backend": backend}
@@ -49,6 +49,12 @@ def test_q_and_bias_are_in_the_users_units_past_a_time_limit(method, backend):
     )
     final = metrics(Treadmill(5), small(method, **changes)).iloc[-1]
     assert (final.q_mean, final.bias, final.loss) == pytest.approx((10, 0, 0), abs=0.1)
+
+
+def test_munchausens_entropy_is_not_in_q():
+    """At this temperature it adds 0.69 to the fitted values."""
+    changes = QUICK | {"gamma": 0.9, "target_rate": 0.2, "munchausen_temperature": 1}
+    assert metrics(Treadmill(5), small("munchausen", **changes)).q_mean.item() == pytest.approx(10, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -121,19 +127,21 @@ def test_a_combination_that_makes_no_sense_is_refused_with_the_reason(method, ca
 )
 def test_a_setting_of_another_method_is_refused(method, setting):
     with pytest.raises(steadyq.InputError, match=f"{setting} would have no effect"):
-        planned("FrozenLake-v1", method, 1, {setting: 1 if setting == "td_lambda" else 500})
+        planned("FrozenLake-v1", method, 1, {setting: 1 if setting == "td_lambda" else 200})
 
 
 def test_the_defaults_for_pixels_do_not_undo_a_base():
-    pixels = {"optimizer": "rmsprop", "target_every": 1_000, "hidden": (128,), "convolutions": "minatar"}
+    pixels = {"optimizer": "rmsprop", "hidden": (128,), "convolutions": "minatar"}
     pqn, rainbow = resolve("pqn", {}, pixels), resolve("rainbow", {}, pixels)
-    assert (pqn.target_every, pqn.hidden, pqn.td_lambda, rainbow.optimizer) == (1, (128,), 0.65, "adam")
+    assert (pqn.optimizer, pqn.hidden, pqn.td_lambda, rainbow.optimizer) == ("radam", (128,), 0.65, "adam")
 
 
 @pytest.mark.long
 def test_training_goes_on_from_a_policy_in_its_own_shape():
     first = steadyq.train("FrozenLake-v1", "c51", seeds=1, atoms=5, **SMALL)
-    second = steadyq.train("FrozenLake-v1", init_from=first, seeds=1, steps=1_001, learning_rate=1e-9)
+    second = steadyq.train(
+        "FrozenLake-v1", "c51+double", init_from=first, seeds=1, steps=1_001, learning_rate=1e-9
+    )
     pd.testing.assert_frame_equal(
         *(pd.DataFrame(x.policy().quantiles(0)) for x in (first, second)), atol=1e-4
     )

@@ -20,7 +20,7 @@ from steadyq.nn.distributions import (
 from steadyq.nn.ensemble import EnsembleHead, Prior
 from steadyq.nn.heads import HeadInput, ScalarHead, Step
 from steadyq.nn.layers import Dense
-from steadyq.nn.munchausen import Munchausen
+from steadyq.nn.munchausen import MunchausenHead
 from steadyq.streams import Stream
 
 from probes import box_spec, resolve
@@ -56,9 +56,9 @@ def test_c51_by_hand():
     np.testing.assert_allclose(head.q_values(prediction), [[3.5, 6.5]], rtol=1e-6)
     target = head.target(HALVED, prediction, prediction)  # the second action's atoms move to 0.5, 3.5 and 6.5
     np.testing.assert_allclose(target.atoms, [[0.25, 0.625, 0.125]], rtol=1e-6)
-    loss, error = head.loss(prediction, FIRST, target, 1.0)
+    loss, error, priority = head.loss(prediction, FIRST, target, 1.0)
     assert (loss.item(), error.item()) == pytest.approx((1.75 * np.log(2), 3.5 - 4.25), rel=1e-5)
-    assert head.priority(loss, error) == loss
+    assert priority == loss
 
 
 def test_the_quantile_loss_by_hand():
@@ -70,12 +70,12 @@ def test_the_quantile_loss_by_hand():
 
 
 def test_quantile_regression_by_hand():
-    head = QuantileHead(2, atoms=2)  # at levels 0.25 and 0.75; returns from 0 to 100 make κ = 1
-    prediction = predict(head, [[1, 3], [-2, 10]])
+    head = QuantileHead(2, atoms=2)  # at levels 0.25 and 0.75
+    prediction = predict(head, [[1, 101], [-2, 200]])  # the first action's span of 100 makes κ = 1
     target = head.target(HALVED, prediction, prediction)
-    assert (head.q_values(prediction).tolist(), target.atoms.tolist()) == ([[2, 4]], [[0, 6]])
-    pairs = 0.75 * 0.5 + 0.25 * 4.5 + 0.25 * 2.5 + 0.75 * 2.5
-    assert [x.item() for x in head.loss(prediction, FIRST, target, 1.0)] == pytest.approx([pairs / 4, -1])
+    assert (head.q_values(prediction).tolist(), target.atoms.tolist()) == ([[51, 99]], [[0, 101]])
+    loss, error, _ = head.loss(prediction, FIRST, target, 1.0)
+    assert (loss.item(), error.item()) == pytest.approx(((0.75 * 0.5 + 0.25 * 99.5 + 0.25 * 100.5) / 4, 0.5))
 
 
 def test_the_next_distribution_follows_the_rule_and_the_mask():
@@ -116,24 +116,23 @@ def test_quantiles_are_read_from_unsorted_atoms():
 
 @pytest.mark.parametrize("scale", [1.0, 1e3])
 def test_munchausen_by_hand(scale):
-    head = ScalarHead(3, munchausen=Munchausen(0.9, 0.5))
-    now, following = (predict(head, q, reward_scale=scale) for q in ([1, 0.5, -9], [2, 2, 2]))
-    log_policy, soft_value = 0.5 * special.log_softmax([2, 1, -18]), 2 + 0.5 * np.log(3)
-    for action, bonus in enumerate([*log_policy[:2], -1]):
+    """The last three outputs are the entropy to come, in units of 100 × (1 − α) × τ = 5."""
+    head = MunchausenHead(ScalarHead(3), 0.9, 0.5)
+    now = predict(head, [1, 0.5, -9, 0.1, 0.1, 0.1], reward_scale=scale)
+    following = predict(head, [2, 2, 2, 0.2, 0.2, 0.2], reward_scale=scale)
+    log_policy, entropy = 0.5 * special.log_softmax([2, 1, -18]), 0.5 * np.log(3)
+    for action, (fitted, bonus) in enumerate([(1, log_policy[0]), (0.5, log_policy[1]), (-9, -1)]):
         step = Step(jnp.full(1, scale), jnp.full(1, 0.5), None, jnp.array([action]), lambda: now)
-        target = head.target(step, None, following).item()
-        assert target == pytest.approx(scale * (1 + 0.9 * bonus + 0.5 * soft_value), rel=1e-5)
-        assert head.q_values(now)[0, action] == pytest.approx(
-            now.mean[0, action].item() - 0.9 * bonus * scale, rel=1e-5
-        )
+        expected = 1 + 0.9 * bonus + 0.5 * (2 + entropy), 0.5 * (0.1 * entropy + 1)
+        np.testing.assert_allclose(np.ravel(head.target(step, None, following)) / scale, expected, rtol=1e-5)
+        assert head.q_values(now)[0, action] / scale == pytest.approx(fitted - 0.9 * bonus - 0.5, rel=1e-5)
 
 
 def test_munchausen_leaves_illegal_actions_out_of_its_policy():
-    terms = Munchausen(0.9, 0.5).terms(
-        jnp.float32([[1, 9]] * 2), jnp.array([[True, False], [False] * 2]), 1.0
-    )
-    assert (terms.value[0], terms.bonus[0, 0]) == (1, 0)
-    assert np.isfinite(terms.bonus).all()
+    head = MunchausenHead(ScalarHead(2), 0.9, 0.03)
+    one, none = (predict(head, [1, 9, 0, 0], mask=jnp.array([[legal, False]])) for legal in (True, False))
+    assert (one.value[0], one.bonus[0, 0], one.entropy[0], one.q[0, 0]) == (1, 0, 0, 1)
+    assert np.isfinite(none.bonus).all()
 
 
 def test_each_member_of_an_ensemble_acts_alone_and_fits_its_own_target():
@@ -143,7 +142,7 @@ def test_each_member_of_an_ensemble_acts_alone_and_fits_its_own_target():
     assert [head.acting_q(prediction, jnp.array([n])).tolist() for n in (1, 2)] == [[[1, 4]], [[3, 0]]]
     target = head.target(HALVED, prediction, prediction)
     assert target.tolist() == [[3, 2.5]]
-    assert [x.item() for x in head.loss(prediction, SECOND, target, 1.0)] == [(1 + 6.25) / 2, (1 - 2.5) / 2]
+    assert np.ravel(head.loss(prediction, SECOND, target, 1.0)).tolist() == [3.625, -0.75, 1.75]
 
 
 def test_a_prior_has_the_size_that_is_asked_for():

@@ -60,7 +60,12 @@ class Drifting(Treadmill):
         ("CartPole-v1", small("steady+concrete+prioritized+tightening+counts+averaged", buffer_size=90), [3]),
         ("FrozenLake-v1", small("sarsa"), [3]),
         (Switches(9), small(gru_size=2, sequence_length=4, burn_in=1, buffer_size=90), [3]),
-        ("CartPole-v1", small("rainbow+bootstrapped+svrg", atoms=5, ensemble_size=2), [3]),
+        pytest.param(
+            "CartPole-v1",
+            small("rainbow+bootstrapped+svrg", atoms=5, ensemble_size=2),
+            [3],
+            marks=pytest.mark.long,
+        ),
         ("CartPole-v1", small("pqn", num_envs=4, train_every=60, gradient_steps=3), [3]),
         (Drifting(70), small(num_envs=4, gradient_steps=2), [1, 2]),
     ],

@@ -69,12 +69,12 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         return TabularAgent(settings.learner, spec, exploration, settings.gamma, *rates)
 
     decay = optax.linear_schedule(settings.learning_rate, 0, horizon)
+    # Without a replay, the targets come from the network as it was when it played the rollout.
+    following = (settings.target_rate, settings.target_every) if settings.replay else (1.0, 1)
     learner = Learner(
         optimizer=partial(make_optimizer, settings.optimizer, settings.max_grad_norm),
         learning_rate=decay if settings.anneal else optax.constant_schedule(settings.learning_rate),
-        target_network=TargetNetwork(
-            settings.target_rate, settings.target_every, settings.train_every, settings.snapshots
-        ),
+        target_network=TargetNetwork(*following, settings.train_every, settings.snapshots),
         penalty=lambda network: network.penalty(settings),
         estimator=Svrg(settings.svrg_steps, settings.svrg_rate) if settings.svrg_steps else whole_batch,
         noisy_targets=settings.noisy_targets,
@@ -95,6 +95,7 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     kept = horizon if settings.replay else rollout.length * settings.num_envs
     read_together = settings.n_step + settings.window - 1 + settings.burn_in_steps
     most_slots = 2 * kept + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
+    parts = settings.svrg_steps or 1
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
         make_replay=lambda size, envs: Replay.init(
@@ -114,6 +115,7 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         if is_off(settings.count_bonus)
         else CountBonus(settings.count_bonus, learner, bonus_network),
         batch_size=settings.batch_size,
+        demonstrated_rows=-(-settings.batch_size // (2 * parts)) * parts,
         n_step=settings.n_step,
         gamma=settings.gamma,
         train_every=settings.train_every,

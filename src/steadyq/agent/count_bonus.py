@@ -92,7 +92,10 @@ class CountBonus:
         )
         batch = batch._replace(reward=batch.discount * bonus)
         learner = state.learner.with_normalizer(main.normalizer)
-        learner, _ = self.learner.update(learner, [self.learner.minibatch(learner, batch, key)], step, key)
+        target_key, key = jax.random.split(key)
+        learner, _ = self.learner.update(
+            learner, [self.learner.minibatch(learner, batch, target_key)], step, key
+        )
         return state._replace(learner=learner.with_normalizer(None))
 
     def update_target(self, state: BonusState, step: Array) -> BonusState:

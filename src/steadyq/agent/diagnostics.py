@@ -31,7 +31,7 @@ def learner_metrics(
         """And whether each row is a step, which in a sequence some are not."""
         batch = sample(key)
         prediction, target = network.predict(batch.observation), learner.targets(state, batch, None)
-        errors = network.head.loss(prediction, batch.action, target, scale)[1]
+        errors = network.head.loss(prediction, batch.action, target, scale).errors
         return errors, jnp.broadcast_to(batch.weight > 0, errors.shape)
 
     def gradient(key: Array) -> Array:

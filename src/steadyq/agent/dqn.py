@@ -86,6 +86,7 @@ class DqnAgent:
     tightening: Tightening | None
     count_bonus: CountBonus | None
     batch_size: int
+    demonstrated_rows: int  # in a batch of their own
     n_step: int
     gamma: float
     train_every: int
@@ -203,7 +204,7 @@ class DqnAgent:
         return jax.lax.scan(add, self.make_replay(size, 1), demonstrations)[0]
 
     def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
-        batch = self._sample(demonstrations, -(-self.batch_size // 2), key)
+        batch = self._sample(demonstrations, self.demonstrated_rows, key)
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
         return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
 
@@ -217,7 +218,7 @@ class DqnAgent:
             batch = self._batch(replay, slots, weight)
             if self.tightening and state.returns:
                 batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
-            return self.learner.minibatch(state.learner, batch, Stream.DROPOUT.key(state.seed, number)), slots
+            return self.learner.minibatch(state.learner, batch, Stream.TARGETS.key(state.seed, number)), slots
 
         return draw
 
@@ -237,7 +238,9 @@ class DqnAgent:
         minibatches = [minibatch]
         if demonstrations:
             shown = self._demonstrated(demonstrations, step, Stream.DEMONSTRATIONS.key(state.seed, number))
-            minibatches.append(self.learner.minibatch(state.learner, shown, key))
+            minibatches.append(
+                self.learner.minibatch(state.learner, shown, Stream.TARGETS.key(state.seed, number))
+            )
 
         learner, priorities = self.learner.update(state.learner, minibatches, step, key)
         if self.sampler and state.priorities:

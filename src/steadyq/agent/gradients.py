@@ -46,7 +46,7 @@ class Svrg:
     def _split(self, x: Any) -> Array:
         if jnp.ndim(x) == 0:
             return jnp.full(self.steps, x)
-        return x[: len(x) // self.steps * self.steps].reshape(self.steps, -1, *x.shape[1:])
+        return x.reshape(self.steps, -1, *x.shape[1:])
 
 
 def direction(here: Any, at_anchor: Any, mean: Any) -> Any:

@@ -37,8 +37,7 @@ class Minibatch(NamedTuple):
         prediction = network.predict(batch.observation, key)
         if bounds:
             value = bounds.tighten(value, head.value(prediction, batch.action))
-        losses, errors = head.loss(prediction, batch.action, value, scale)
-        priorities = head.priority(losses, errors)
+        losses, _, priorities = head.loss(prediction, batch.action, value, scale)
         if batch.margin:
             losses += batch.margin.loss(head, prediction, batch.action, batch.observation.mask, scale)
         return (batch.weight * losses).mean(), priorities
@@ -89,9 +88,6 @@ class Learner:
         return state.online.head.target(step, *self.predictions(state, following, key))
 
     def minibatch(self, state: LearnerState, batch: Batch, key: Array) -> Minibatch:
-        """The batch with its targets, for an `update` that may have the same key."""
-        key = jax.random.split(key, 3)[0]
-
         def target_q(steps: Batch) -> Array:
             return state.online.head.value(self.predictions(state, steps.observation, key)[1], steps.action)
 
@@ -117,7 +113,7 @@ class Learner:
         self, state: LearnerState, minibatches: Sequence[Minibatch], step: Array, key: Array
     ) -> tuple[LearnerState, Array]:
         """One gradient step, after `step` environment steps. Also returns the priorities."""
-        member_key, noise_key = jax.random.split(key, 3)[1:]  # the first is for the targets
+        member_key, noise_key = jax.random.split(key)
         optimizer = self.optimizer(self.learning_rate(step - 1))
 
         def fit(params: Any, optimizer_state: optax.OptState) -> tuple[tuple[Any, optax.OptState], Array]:

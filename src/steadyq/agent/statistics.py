@@ -14,7 +14,9 @@ from steadyq.nn.network import QNetwork
 from steadyq.nn.normalizer import RECHECK_EVERY, Normalizer
 from steadyq.streams import Stream
 
-WINDOWS = 2 ** np.arange(16, dtype=np.int32)[None]  # in steps
+# A short window begins at every step, and a long one at every 64th.
+WINDOWS = np.repeat(np.int32([256, 16_384]), 256)[None]
+STARTS = np.arange(WINDOWS.size, dtype=np.int32)[None] % 256 * (WINDOWS // 256)
 
 
 class PartialReturns(NamedTuple):
@@ -24,20 +26,21 @@ class PartialReturns(NamedTuple):
     """
 
     sums: Array
-    lengths: Array
+    discounts: Array
+    time: Array
 
     @classmethod
     def init(cls, num_envs: int) -> PartialReturns:
-        shape = num_envs, WINDOWS.size
-        return cls(jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.int32))
+        zeros = jnp.zeros((num_envs, WINDOWS.size), jnp.float32)
+        return cls(zeros, zeros + 1, jnp.int32(0))
 
     def add(self, step: Transition, gamma: float, network: QNetwork) -> tuple[PartialReturns, QNetwork]:
         """Also widens the network's range of returns."""
         assert network.return_range is not None
-        sums, lengths = self.sums + gamma**self.lengths * step.reward[:, None], self.lengths + 1
-        ends, (low, high) = (lengths == WINDOWS) | step.terminated[:, None], network.return_range
+        sums, time = self.sums + self.discounts * step.reward[:, None], self.time + 1
+        ends, (low, high) = (time & (WINDOWS - 1) == STARTS) | step.terminated[:, None], network.return_range
         widened = jnp.stack([jnp.minimum(low, sums.min()), jnp.maximum(high, sums.max())])
-        rest = PartialReturns(jnp.where(ends, 0, sums), jnp.where(ends, 0, lengths))
+        rest = PartialReturns(jnp.where(ends, 0, sums), jnp.where(ends, 1, gamma * self.discounts), time)
         return rest, replace(network, return_range=widened)
 
 

@@ -19,7 +19,7 @@ CONFLICTS = [  # a part, those that it cannot have, and the reason
     ("tightening", [*DISTRIBUTIONAL, "bootstrapped"], "its bounds are for one value of each action"),
     ("tightening", ["munchausen"], "its bounds hold only for rewards without a bonus"),
     ("pqn", ["prioritized", "tightening", "recurrent"], "it has no replay to draw from"),
-    ("pqn", ["double", "munchausen"], "it has no target network"),
+    ("pqn", ["double", "munchausen", "averaged"], "it has no target network"),
     ("pqn", ["nstep"], "td_lambda sets how far its returns reach"),
     ("pqn", DISTRIBUTIONAL, "its Q(λ) returns mix expected values"),
 ]
@@ -34,6 +34,7 @@ def check_combination(settings: Settings) -> None:
 
 def _parts(settings: Settings) -> dict[str, Any]:
     return {
+        "averaged": settings.snapshots > 1,
         "bootstrapped": settings.ensemble_size > 1,
         "c51": settings.distribution == "categorical",
         "counts": settings.count_bonus,

@@ -52,8 +52,6 @@ PQN = {  # its authors' settings for CartPole
     "gradient_steps": 64,
     "batch_size": 128,
     "learning_starts": 0,
-    "target_every": 1,  # so the targets come from the network that played the rollout
-    "target_rate": 1,
     "layer_norm": True,
     "optimizer": "radam",
     "learning_rate": 1e-4,
@@ -83,7 +81,7 @@ BASES = {
     "pqn": Method(
         "Q(λ) on many copies of the environment, without a replay",
         PQN,
-        defaults={"steps": 500_000, "hidden": (256, 256)},
+        defaults={"hidden": (256, 256)},
         for_pixels=PQN_FOR_PIXELS,
     ),
     "q-learning": Method("Tabular Q-learning", TABULAR | {"learner": "q-learning"}),

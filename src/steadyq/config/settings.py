@@ -261,8 +261,10 @@ class UpdateSettings(Options):
     munchausen_temperature: Annotated[float, MUNCHAUSEN, Static()] = Field(
         0.03, gt=0, description="τ of the softmax policy, in rewards"
     )
-    target_every: int = Field(1, ge=1, description="steps between updates of the target network")
-    target_rate: float = Field(
+    target_every: Annotated[int, REPLAY] = Field(
+        1, ge=1, description="steps between updates of the target network"
+    )
+    target_rate: Annotated[float, REPLAY] = Field(
         0.01, gt=0, le=1, description="τ of those updates (Polyak averaging); 1 makes a hard copy"
     )
     snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
@@ -421,7 +423,7 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             )
         if self.steps <= self.num_envs > 1:
             raise InputError(f"steps={self.steps} counts all copies, so it must be above num_envs")
-        if self.target_every > self.steps:
+        if self.replay and self.target_every > self.steps:
             raise InputError(
                 f"the target network would never be updated: target_every={self.target_every} is above steps"
             )
@@ -447,6 +449,10 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             raise InputError("tightening needs gamma above 0: its upper bounds divide by it")
         if self.svrg_steps and self.batch_size % self.svrg_steps:
             raise InputError(f"svrg_steps={self.svrg_steps} must divide batch_size={self.batch_size}")
+        if not self.replay and self.batch_size > max(self.train_every, self.num_envs):
+            raise InputError(
+                f"without a replay, batch_size={self.batch_size} must fit in train_every={self.train_every}"
+            )
         check_combination(self)
         return self
 

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from steadyq.nn.heads import (
     Distribution,
+    Fit,
     HeadInput,
     Prediction,
     ScalarHead,
@@ -27,13 +28,11 @@ from steadyq.nn.kernels import materialize
 from steadyq.nn.layers import initial_weights
 
 MARGIN = 0.1  # of the range of returns, added at each end of C51's support
-HUBER_WIDTH = 0.01  # κ, as a share of that range; a fixed one would blur the quantiles of small returns
+HUBER_WIDTH = 0.01  # κ, as a share of the span of a row's quantiles; a fixed one would blur narrow ones
 COSINES = FEATURES = 64
 
 
-class Returns(NamedTuple):
-    """The TD target of a distributional head."""
-
+class DistributionalTarget(NamedTuple):
     mean: Array
     atoms: Array  # of shape (batch, atoms): probabilities for C51, and equally likely returns for the others
 
@@ -45,40 +44,29 @@ class DistributionalHead(ScalarHead):
     def outputs(self) -> int:
         return super().outputs * self.atoms
 
-    def target(self, step: Step, online: Prediction, target: Prediction) -> Returns:
-        """The next state's distribution is that of the action whose mean is nearest to the rule's value.
+    def backup(self, step: Step, value: Array, target: Prediction) -> DistributionalTarget:
+        """The next state's distribution is that of the action whose mean is nearest to its value.
 
         For `max` and `double` that is their own action. For other rules it is shifted to their value.
         """
-        reward, discount = self.reward(step), zero_without_actions(step.discount, step.mask)
-        value = self.next_value(online, target, step.mask)
         actions = jnp.abs(masked(target.mean, step.mask) - value[:, None]).argmin(-1)
-        shift = value - action_values(target.mean, actions)
-        atoms = self.backed_up(target.detail, actions, reward + discount * shift, discount)
-        return Returns(reward + discount * value, atoms)
+        shift, discount = (
+            value - action_values(target.mean, actions),
+            zero_without_actions(step.discount, step.mask),
+        )
+        atoms = self.moved_atoms(target.detail, actions, step.reward + discount * shift, discount)
+        return DistributionalTarget(step.reward + discount * value, atoms)
 
     @abstractmethod
-    def backed_up(self, detail: Any, actions: Array, reward: Array, discount: Array) -> Array:
-        """The `atoms` of `reward + discount × return`."""
+    def moved_atoms(self, detail: Any, actions: Array, reward: Array, discount: Array) -> Array:
+        """Those of `reward + discount × return`."""
 
-    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> tuple[Array, Array]:
-        errors = (self.value(prediction, actions) - target.mean) / scale
-        return self.divergence(prediction.detail, actions, target.atoms, scale), errors
+    def loss(self, prediction: Prediction, actions: Array, target: Any, scale: ArrayLike) -> Fit:
+        losses = self.divergence(prediction.detail, actions, target.atoms, scale)
+        return Fit(losses, (self.value(prediction, actions) - target.mean) / scale, priorities=losses)
 
     @abstractmethod
     def divergence(self, detail: Any, actions: Array, atoms: Array, scale: ArrayLike) -> Array: ...
-
-    def priority(self, losses: Array, errors: Array) -> Array:
-        return losses
-
-    def distribution(self, prediction: Prediction) -> Distribution:
-        """Shifted as the Q-values are, where those leave out Munchausen's bonus."""
-        values, probabilities = self.weighted_returns(prediction.detail)
-        values += (self.q_values(prediction) - prediction.mean)[..., None]
-        return Distribution(values, jnp.broadcast_to(probabilities, values.shape))
-
-    @abstractmethod
-    def weighted_returns(self, detail: Any) -> tuple[Array, ArrayLike]: ...
 
     def by_action(self, outputs: Array) -> Array:
         """Of shape (batch, actions, atoms)."""
@@ -95,53 +83,52 @@ class Categories(NamedTuple):
 class CategoricalHead(DistributionalHead):
     """C51 (Bellemare et al. 2017), on a support that spans the returns seen in training."""
 
-    def estimate(self, given: HeadInput) -> tuple[Array, Categories]:
-        low, width = _low_and_width(given)
-        if self.munchausen:
-            room = self.munchausen.weight * given.reward_scale
-            low, width = low - room, width + room
+    def predict(self, given: HeadInput) -> Prediction:
+        assert given.return_range is not None
+        low, high = given.return_range[0], given.return_range[1]
+        width = jnp.where(high > low, high - low, 1)  # until a reward has been seen, any will do
         support = low + width * np.linspace(-MARGIN, 1 + MARGIN, self.atoms, dtype=np.float32)
         probabilities = jax.nn.softmax(logits := self.by_action(given.outputs[0]))
-        return probabilities @ support, Categories(logits, probabilities, support)
+        return Prediction(probabilities @ support, Categories(logits, probabilities, support))
 
-    def backed_up(self, detail: Categories, actions: Array, reward: Array, discount: Array) -> Array:
+    def moved_atoms(self, detail: Categories, actions: Array, reward: Array, discount: Array) -> Array:
         moved = reward[:, None] + discount[:, None] * detail.support[None]
         return projected(moved, _of_actions(detail.probabilities, actions), detail.support)
 
     def divergence(self, detail: Categories, actions: Array, atoms: Array, scale: ArrayLike) -> Array:
         return -(atoms * jax.nn.log_softmax(_of_actions(detail.logits, actions))).sum(-1)
 
-    def weighted_returns(self, detail: Categories) -> tuple[Array, ArrayLike]:
-        return detail.support[None, None], detail.probabilities
+    def distribution(self, prediction: Prediction) -> Distribution:
+        _, probabilities, support = prediction.detail
+        return Distribution(jnp.broadcast_to(support, probabilities.shape), probabilities)
 
 
 class Quantiles(NamedTuple):
     fitted: Array  # of shape (batch, actions, atoms)
     levels: ArrayLike  # τ of each
-    huber_width: Array
 
 
 class QuantileHead(DistributionalHead):
     """Quantile regression (Dabney et al. 2018a), at the midpoints of equal shares."""
 
-    def estimate(self, given: HeadInput) -> tuple[Array, Quantiles]:
+    def predict(self, given: HeadInput) -> Prediction:
         quantiles = self.by_action(given.outputs[0]) * given.reward_scale
-        return quantiles.mean(-1), Quantiles(quantiles, self.midpoints, _huber_width(given))
+        return Prediction(quantiles.mean(-1), Quantiles(quantiles, self.midpoints))
 
     @property
     def midpoints(self) -> np.ndarray:
         return (np.arange(self.atoms, dtype=np.float32) + 0.5) / self.atoms
 
-    def backed_up(self, detail: Quantiles, actions: Array, reward: Array, discount: Array) -> Array:
+    def moved_atoms(self, detail: Quantiles, actions: Array, reward: Array, discount: Array) -> Array:
         return reward[:, None] + discount[:, None] * _of_actions(detail.fitted, actions)
 
     def divergence(self, detail: Quantiles, actions: Array, atoms: Array, scale: ArrayLike) -> Array:
-        width = detail.huber_width
-        predicted = _of_actions(detail.fitted, actions)
-        return quantile_loss(predicted / width, atoms / width, detail.levels) * (width / scale)
+        predicted = _of_actions(detail.fitted, actions) / scale
+        width = jax.lax.stop_gradient(HUBER_WIDTH * jnp.ptp(predicted, -1, keepdims=True) + 1e-9)
+        return quantile_loss(predicted / width, atoms / scale / width, detail.levels) * width[:, 0]
 
-    def weighted_returns(self, detail: Quantiles) -> tuple[Array, ArrayLike]:
-        return detail.fitted, 1 / self.atoms
+    def distribution(self, prediction: Prediction) -> Distribution:
+        return Distribution(prediction.detail.fitted, jnp.full_like(prediction.detail.fitted, 1 / self.atoms))
 
 
 class LevelWeights(NamedTuple):
@@ -166,7 +153,7 @@ class ImplicitQuantileHead(QuantileHead):
         embedding, bias = initial_weights(embedding_key, COSINES, FEATURES)
         return LevelWeights(embedding, bias + 1, readout)  # so that no factor starts at 0
 
-    def estimate(self, given: HeadInput) -> tuple[Array, Quantiles]:
+    def predict(self, given: HeadInput) -> Prediction:
         def factors(levels: Any) -> Array:
             cosines = jnp.cos(levels[:, None] * (math.pi * np.arange(COSINES, dtype=np.float32))[None])
             return jax.nn.relu(cosines @ given.weights.embedding + given.weights.bias).T
@@ -179,7 +166,7 @@ class ImplicitQuantileHead(QuantileHead):
         mean = quantiles(factors(levels).mean(-1, keepdims=True))[..., 0]
         if given.key is not None:
             levels += (jax.random.uniform(given.key, levels.shape) - 0.5) / self.atoms
-        return mean, Quantiles(quantiles(factors(levels)), levels, _huber_width(given))
+        return Prediction(mean, Quantiles(quantiles(factors(levels)), levels))
 
 
 def projected(values: Array, probabilities: Array, support: Array) -> Array:
@@ -206,17 +193,6 @@ def quantile_loss(predicted: Array, samples: Array, levels: Any) -> Array:
 
 def _of_actions(x: Array, actions: Array) -> Array:
     return materialize(jnp.take_along_axis(x, actions[:, None, None], 1, mode="promise_in_bounds")[:, 0])
-
-
-def _low_and_width(given: HeadInput) -> tuple[Array, Array]:
-    """Until a reward has been seen, any width will do."""
-    assert given.return_range is not None
-    low, high = given.return_range[0], given.return_range[1]
-    return low, jnp.where(high > low, high - low, 1)
-
-
-def _huber_width(given: HeadInput) -> Array:
-    return HUBER_WIDTH * _low_and_width(given)[1]
 
 
 DISTRIBUTIONS: dict[str, type[DistributionalHead]] = {

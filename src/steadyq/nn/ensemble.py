@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import EnvSpec
-from steadyq.nn.heads import Distribution, Head, HeadInput, Step, action_values
+from steadyq.nn.heads import Distribution, Fit, Head, HeadInput, Step, action_values
 from steadyq.nn.kernels import product
 
 PRIOR_WIDTH = 32
@@ -51,12 +51,9 @@ class EnsembleHead(Head):
 
         return jax.vmap(of_member, out_axes=1)(jnp.arange(self.size), online, target)
 
-    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> tuple[Array, Array]:
-        losses, errors = jax.vmap(self.member.loss, (0, None, 1, None))(prediction, actions, target, scale)
-        return losses.mean(0), errors.mean(0)
-
-    def priority(self, losses: Array, errors: Array) -> Array:
-        return self.member.priority(losses, errors)
+    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> Fit:
+        each = jax.vmap(self.member.loss, (0, None, 1, None))(prediction, actions, target, scale)
+        return Fit(*(x.mean(0) for x in each))
 
     def metrics(self, online: Any, target: Any, mask: Array | None) -> dict[str, Array]:
         return jax.vmap(self.member.metrics, (0, 0, None))(online, target, mask)

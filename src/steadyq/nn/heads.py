@@ -13,7 +13,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from steadyq.imports import component
-from steadyq.nn.munchausen import Munchausen, SoftTerms
 from steadyq.nn.target_rules import RULES
 
 LOSSES = {"squared": jnp.square, "huber": optax.huber_loss}
@@ -36,6 +35,14 @@ class Step(NamedTuple):
     mask: Array | None = None  # of the next state
     action: Any = None
     predict: Callable[[], Any] = lambda: None  # runs the target network on the state where it was taken
+
+
+class Fit(NamedTuple):
+    """Each has a number for each row, in units of the reward scale."""
+
+    losses: Array
+    errors: Array  # Q minus its target
+    priorities: Array  # for prioritized replay
 
 
 class Distribution(NamedTuple):
@@ -85,14 +92,9 @@ class Head(eqx.Module):
         """The values, up to a constant, of the choices that could have been made in place of `actions`."""
         return self.q_values(prediction)
 
-    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> tuple[Array, Array]:
-        """Each sample's loss and TD error, in units of `scale`."""
+    def loss(self, prediction: Any, actions: Array, target: Any, scale: ArrayLike) -> Fit:
         errors = (self.value(prediction, actions) - target) / scale
-        return LOSSES[self.loss_name](errors), errors
-
-    def priority(self, losses: Array, errors: Array) -> Array:
-        """What prioritized replay takes the size of."""
-        return errors
+        return Fit(LOSSES[self.loss_name](errors), errors, jnp.abs(errors))
 
     def metrics(self, online: Any, target: Any, mask: Array | None) -> dict[str, Array]:
         return {}
@@ -109,8 +111,7 @@ class Head(eqx.Module):
 
 
 class Prediction(NamedTuple):
-    mean: Array  # for each action, as it is fitted: with any Munchausen bonus
-    soft: SoftTerms | None = None
+    mean: Array  # for each action
     detail: Any = None  # the distribution, in its head's own form
 
 
@@ -120,47 +121,27 @@ class ScalarHead(Head):
     actions: int = eqx.field(static=True)
     dueling: bool = eqx.field(static=True, default=False)
     rule: Any = eqx.field(static=True, default="max")  # imported on use, since a policy doesn't need it
-    munchausen: Munchausen | None = eqx.field(static=True, default=None)  # in place of the rule
 
     @property
     def outputs(self) -> int:
         return self.actions + self.dueling
 
     def predict(self, given: HeadInput) -> Prediction:
-        mean, detail = self.estimate(given)
-        soft = self.munchausen and self.munchausen.terms(mean, given.mask, given.reward_scale)
-        return Prediction(mean, soft, detail)
-
-    def estimate(self, given: HeadInput) -> tuple[Array, Any]:
         each = map(dueling_q, given.outputs) if self.dueling else given.outputs
-        return reduce(jnp.minimum, each) * given.reward_scale, None
+        return Prediction(reduce(jnp.minimum, each) * given.reward_scale)
 
     def q_values(self, prediction: Prediction) -> Array:
-        """Without Munchausen's bonus, which is no reward. The order of the actions stays the same."""
-        return prediction.mean - prediction.soft.bonus if prediction.soft else prediction.mean
-
-    def value(self, prediction: Prediction, actions: Array) -> Array:
-        return action_values(prediction.mean, actions)
-
-    def alternatives(self, prediction: Prediction, actions: Array) -> Array:
         return prediction.mean
 
     def target(self, step: Step, online: Prediction, target: Prediction) -> Any:
-        return self.reward(step) + step.discount * self.next_value(online, target, step.mask)
+        value = component(self.rule, RULES)()(masked(online.mean, step.mask), masked(target.mean, step.mask))
+        return self.backup(step, zero_without_actions(value, step.mask), target)
 
-    def reward(self, step: Step) -> Array:
-        bonus = action_values(step.predict().soft.bonus, step.action) if self.munchausen else 0
-        return step.reward + bonus
-
-    def next_value(self, online: Prediction, target: Prediction, mask: Array | None) -> Array:
-        if target.soft:
-            return zero_without_actions(target.soft.value, mask)
-        value = component(self.rule, RULES)()(masked(online.mean, mask), masked(target.mean, mask))
-        return zero_without_actions(value, mask)
+    def backup(self, step: Step, value: Array, target: Prediction) -> Any:
+        """The TD target, given the next state's value."""
+        return step.reward + step.discount * value
 
     def metrics(self, online: Prediction, target: Prediction, mask: Array | None) -> dict[str, Array]:
-        if target.soft:
-            return {}
         return component(self.rule, RULES)().metrics(masked(online.mean, mask), masked(target.mean, mask))
 
 

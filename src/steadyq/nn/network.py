@@ -34,11 +34,11 @@ from steadyq.nn.memory import (
     window_of,
     with_action,
 )
-from steadyq.nn.munchausen import Munchausen
+from steadyq.nn.munchausen import MunchausenHead
 from steadyq.nn.normalizer import Normalizer
 from steadyq.nn.tracing import is_off
 
-GRU_NOISE, WEIGHT_NOISE, PRIOR, HEAD = range(2, 6)  # which key each of these parts derives
+RECURRENT, HEAD, WEIGHT_NOISE, PRIOR = range(2, 6)  # which key each of these parts derives
 
 
 class QFunction(eqx.Module):
@@ -83,7 +83,7 @@ class QNetwork(QFunction):
 
     params: Any  # the arrays of a `Model`
     normalizer: Normalizer | None
-    return_range: Array | None  # for a distributional head
+    return_range: Array | None  # for C51
     prior: Prior | None
     structure: Model = eqx.field(static=True)  # the rest of the `Model`
     members: int = eqx.field(static=True)
@@ -97,13 +97,13 @@ class QNetwork(QFunction):
         seen, convolves = stacked_spec(spec, settings.window), settings.convolutions != "none"
 
         def model(key: Array) -> Model:
-            outputs, (gru_key, head_key) = 4 * settings.gru_size or head.outputs, jax.random.split(key, 4)[2:]
+            outputs = 4 * settings.gru_size or head.outputs
             if convolves:
                 torso = ConvNet(settings, seen, outputs, key)
             else:
                 torso = component(settings.network, NETWORKS)(settings, seen.features, outputs, key)
-            gru = GRU(settings, head.outputs, gru_key) if settings.gru_size else None
-            return Model(torso, gru, head.init(head_key))
+            gru = GRU(settings, head.outputs, _part_key(key, RECURRENT)) if settings.gru_size else None
+            return Model(torso, gru, head.init(_part_key(key, HEAD)))
 
         keys = [key, *(jax.random.fold_in(key, ~jnp.uint32(n)) for n in range(1, settings.members))]
         members = [eqx.partition(model(key), eqx.is_array) for key in keys]
@@ -117,7 +117,7 @@ class QNetwork(QFunction):
             head,
             params,
             Normalizer.init(normalized) if settings.normalize else None,
-            None if settings.distribution == "none" else jnp.zeros(2, jnp.float32),
+            jnp.zeros(2, jnp.float32) if settings.distribution == "categorical" else None,
             Prior(seen, head.outputs, settings.prior_scale, _part_key(key, PRIOR)) if has_prior else None,
             structure,
             settings.members,
@@ -140,7 +140,7 @@ class QNetwork(QFunction):
         key = key if dropout else None
         outputs = [model.torso(x, key) for model in models]
         if (gru := models[0].gru) and isinstance(observations, Window):
-            outputs[0], hidden = gru(outputs[0], observations, _part_key(key, GRU_NOISE))
+            outputs[0], hidden = gru(outputs[0], observations, _part_key(key, RECURRENT))
         if self.prior:
             prior = self.prior(predicted_rows(observations, self._flat(x)))
             outputs = [each + prior for each in outputs]
@@ -269,14 +269,12 @@ def abstract_q_function(settings: Settings, spec: EnvSpec) -> QFunction:
 def _head(settings: DeepSettings, spec: EnvSpec) -> Head:
     if spec.branched:
         return BranchedHead(spec.action.counts, settings.target_rule == "double", loss_name=settings.loss)
-    munchausen = Munchausen(settings.munchausen_weight, settings.munchausen_temperature)
-    rule = settings.target_rule, munchausen if settings.target_rule == "munchausen" else None
-    if settings.distribution == "none":
-        head = ScalarHead(spec.actions, settings.dueling, *rule, loss_name=settings.loss)
-    else:
-        head = DISTRIBUTIONS[settings.distribution](
-            spec.actions, settings.dueling, *rule, atoms=settings.atoms
-        )
+    shape = spec.actions, settings.dueling, settings.target_rule
+    head: Any = ScalarHead(*shape, loss_name=settings.loss)
+    if settings.distribution != "none":
+        head = DISTRIBUTIONS[settings.distribution](*shape, atoms=settings.atoms)
+    if settings.target_rule == "munchausen":
+        head = MunchausenHead(head, settings.munchausen_weight, settings.munchausen_temperature)
     return EnsembleHead(head, settings.ensemble_size) if settings.ensemble_size > 1 else head
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from steadyq.agent.policy import Policy
+from steadyq.config.methods import SettingLayers, parts
 from steadyq.config.settings import KWARGS, ActionSettings, ArchitectureSettings, Settings, TaskSettings
 from steadyq.envs.sources import Source, is_named, maker_of
 from steadyq.envs.spaces import EnvSpec
@@ -14,6 +15,7 @@ from steadyq.nn.network import abstract_q_function
 from steadyq.nn.weights import Weights, is_dropout, starting_from, weights_of
 
 EPSILON_START = 0.1  # a trained policy needs little exploration
+MEANING_OF_Q = "gamma", "clip_rewards", "munchausen_weight", "munchausen_temperature"
 
 
 class InitialPolicy(NamedTuple):
@@ -33,19 +35,18 @@ class InitialPolicy(NamedTuple):
         return cls(repr(policy), method, policy.settings, policy.network.spec, weights, (env, source))
 
     @property
-    def architecture(self) -> dict[str, Any]:
-        return self.settings.values(ArchitectureSettings)
-
-    @property
     def inherited(self) -> dict[str, Any]:
         """The settings that the weights and their Q-values depend on."""
-        values = {"gamma": self.settings.gamma, "clip_rewards": self.settings.clip_rewards}
-        return (
-            self.architecture
-            | self.settings.values(ActionSettings)
-            | values
-            | {"epsilon_start": EPSILON_START}
-        )
+        names = {*ArchitectureSettings.model_fields, *ActionSettings.model_fields, *MEANING_OF_Q}
+        return {name: getattr(self.settings, name) for name in names} | {"epsilon_start": EPSILON_START}
+
+    def kept_by(self, method: str) -> dict[str, Any]:
+        """If the user changed a size that the policy's method sets, that holds wherever it is named again."""
+        if not parts(self.method) <= parts(method):
+            return {}
+        _, base, chosen = SettingLayers.of(self.method, {})
+        names = {**base.defaults, **base.changes, **chosen}.keys() & ArchitectureSettings.model_fields.keys()
+        return {name: getattr(self.settings, name) for name in names}
 
     def task_settings(self, env: Source) -> dict[str, Any]:
         """How its task was set up, if `env` is the same environment."""
@@ -63,4 +64,6 @@ class InitialPolicy(NamedTuple):
         for name in "learner", "action_bins", *ArchitectureSettings.model_fields:
             if before[name] != now[name]:
                 raise InputError(f"{name} cannot change: the policy to start from has {name}={before[name]}")
+        if (before["target_rule"] == "munchausen") != (now["target_rule"] == "munchausen"):
+            raise InputError("munchausen fits other values, so both methods must have it, or neither")
         starting_from(abstract_q_function(settings, spec), self.weights)

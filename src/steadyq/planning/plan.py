@@ -11,7 +11,6 @@ from steadyq.config.methods import (
     DEFAULT_FOR_PIXELS,
     DEFAULT_METHOD,
     SettingLayers,
-    parts,
     with_imports,
 )
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, labelled
@@ -145,8 +144,7 @@ def _resolve_request(request: Request, method: str) -> tuple[Settings, Task, dic
         raise InputError("wrappers make the task, on which methods are compared; give them to an environment")
     if env.initial_policy:
         inherited |= env.initial_policy.inherited
-        if parts(method) == parts(env.initial_policy.method):  # its own shape then overrides the method's
-            kept = env.initial_policy.architecture
+        kept = env.initial_policy.kept_by(method)
     if earlier := request.stored or next(iter(env.stored), None):  # all runs of a study are evaluated alike
         evaluation = earlier.settings.values(EvaluationSettings)
         inherited |= {name: x for name, x in evaluation.items() if name not in {*earlier.own, *NEEDS}}

@@ -33,6 +33,7 @@ def default_space(settings: Settings, fixed: Mapping[str, Any]) -> dict[str, Any
         "exploration_fraction": settings.exploration_fraction and (0.05, 0.5),
         "target_rate": not hard and (0.002, 0.1),
         "target_every": hard and (max(every // 5, 1), min(every * 5, settings.steps)),
+        "td_lambda": (0.5, 1.0),
         "dropout_rate": (0.001, 0.3),
     }
     return {name: span for name, span in space.items() if span and name not in fixed and settings.uses(name)}

@@ -1,6 +1,6 @@
 """Many actions, continuous actions, memory and teachers, at the defaults and on seeds from 1000.
 
-`continuous` needs the extra box2d. `popgym` needs `make peers`. Other packages come with the extra dev.
+`continuous` needs the extra box2d. The POPGym parts need `make peers`. The rest comes with the extra dev.
 """
 
 import sys
@@ -100,16 +100,24 @@ def memory():
     solve("A cue after 20 steps", Cue(), 1, "steady+recurrent", steps=10_000)
 
 
-def popgym():
+def beside_recurrent_ppo(name):
+    """RecurrentPPO takes about half an hour."""
     print("\n| Task | Method | Each seed's return | CPU seconds a seed |\n|---|---|---|---|")
-    for name in "RepeatPreviousEasy", "NoisyPositionOnlyCartPoleEasy":
-        env, start = f"popgym:popgym-{name}-v0", cpu_seconds()
-        ours = train(env, "steady+recurrent", 2).metrics.eval_return, cpu_seconds() - start
-        reports = run_peer("sb3_recurrent", STEPS, "--env", env, seeds=range(1_000, 1_002), pinned=True)
-        theirs = [x for each in reports for x in each["scores"]], sum(each["cpu_seconds"] for each in reports)
-        for method, (scores, seconds) in ("`steady+recurrent`", ours), ("RecurrentPPO", theirs):
-            listed = ", ".join(f"{x:.2f}" for x in scores)
-            print(f"| {name} | {method} | {listed} | {seconds / len(scores):.0f} |", flush=True)
+    env, start = f"popgym:popgym-{name}-v0", cpu_seconds()
+    ours = train(env, "steady+recurrent", 2).metrics.eval_return, cpu_seconds() - start
+    reports = run_peer("sb3_recurrent", STEPS, "--env", env, seeds=range(1_000, 1_002), pinned=True)
+    theirs = [x for each in reports for x in each["scores"]], sum(each["cpu_seconds"] for each in reports)
+    for method, (scores, seconds) in ("`steady+recurrent`", ours), ("RecurrentPPO", theirs):
+        listed = ", ".join(f"{x:.2f}" for x in scores)
+        print(f"| {name} | {method} | {listed} | {seconds / len(scores):.0f} |", flush=True)
+
+
+def popgym_repeat():
+    beside_recurrent_ppo("RepeatPreviousEasy")
+
+
+def popgym_cartpole():
+    beside_recurrent_ppo("NoisyPositionOnlyCartPoleEasy")
 
 
 def cautious_driver(observation):
@@ -146,4 +154,6 @@ def teachers():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, many_actions, stores_speed, continuous, memory, popgym, teachers)
+    run_parts(
+        __doc__, many_actions, stores_speed, continuous, memory, popgym_repeat, popgym_cartpole, teachers
+    )

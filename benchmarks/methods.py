@@ -1,6 +1,4 @@
-"""Does each method do its job? `pqn_speed` needs `make peers`."""
-
-import time
+"""Does each method do its job?"""
 
 import numpy as np
 
@@ -9,7 +7,7 @@ from steadyq.analysis.text import estimate
 from steadyq.config.methods import FOR_IMAGES, MODIFIERS
 
 from tasks import Gamble
-from timing import run_parts, run_peer
+from timing import run_parts
 
 PEERS_METHODS = "c51", "quantile", "iqn", "noisy", "munchausen", "bootstrapped", "svrg", "rainbow"
 
@@ -64,8 +62,11 @@ def deep_sea():
     for method in "dqn", "bootstrapped":
         results = steadyq.train("steadyq/DeepSea-v0", method, seeds=range(1_000, 1_010), quiet=True, **task)
         found = results.episodes.query("kind == 'train' and `return` > 0.5").groupby("seed").step.min()
-        solved = (results.metrics.eval_return > 0.9).sum()
-        print(f"| `{method}` | {solved} of 10 | {found.median():,.0f} |", flush=True)
+        solved, first = (
+            (results.metrics.eval_return > 0.9).sum(),
+            f"{found.median():,.0f}" if len(found) else "–",
+        )
+        print(f"| `{method}` | {solved} of 10 | {first} |", flush=True)
 
 
 def two_peaks():
@@ -111,15 +112,6 @@ def pqn():
         )
 
 
-def pqn_speed():
-    """A seed on each core. Only steadyq's time includes start-up, compilation and an evaluation."""
-    steps = 100 * 2_048
-    theirs = max(x["seconds"] for x in run_peer("rejax_pqn", steps, seeds=range(2), pinned=True))
-    start = time.perf_counter()
-    steadyq.train("CartPole-v1", "pqn", seeds=2, steps=steps, eval_every=steps, bias=False, quiet=True)
-    print(f"PQN for {steps:,} steps: steadyq {time.perf_counter() - start:.1f} s, rejax {theirs:.1f} s")
-
-
 if __name__ == "__main__":
     run_parts(
         __doc__,
@@ -131,5 +123,4 @@ if __name__ == "__main__":
         two_peaks,
         gradient_variance,
         pqn,
-        pqn_speed,
     )

@@ -2,7 +2,7 @@
 
 import timeit
 from itertools import pairwise
-from statistics import median
+from statistics import mean, median
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from steadyq.training.evaluation import Evaluator
 from steadyq.training.history import History
 
 from in_process import planned, use_one_thread
-from timing import run_parts
+from timing import run_parts, run_peer
 
 use_one_thread()
 
@@ -66,19 +66,31 @@ def microseconds_in_a_loop(body, first):
     return 100 * min(timeit.repeat(lambda: jax.block_until_ready(many(first)), number=1, repeat=3))
 
 
-def methods():
+def print_costs(methods):
     """Each method takes turns with `dqn`, so that a change in the machine's speed affects both."""
     plain = step_timer()
     print("| Method | Time | Arithmetic | Ratio |\n|---|---|---|---|")
-    for method in (
-        *(name for name in MODIFIERS if name not in {*FOR_IMAGES, "recurrent"}),
-        "steady",
-        "rainbow",
-        "pqn",
-    ):
+    for method in methods:
         own = step_timer(method)
         time, explained = median(own() / plain() for _ in range(7)), arithmetic(method) / arithmetic("dqn")
         print(f"| `{method}` | {time:.2f}× | {explained:.2f}× | {time / explained:.2f} |", flush=True)
+
+
+def modifiers():
+    print_costs(name for name in MODIFIERS if name not in {*FOR_IMAGES, "recurrent"})
+
+
+def bases():
+    print_costs(["steady", "rainbow", "pqn"])
+
+
+def beside_rejax():
+    """PQN at its authors' settings for CartPole, in turns. It needs `make peers`."""
+    own, rollouts = step_timer("pqn"), 50
+    for _ in range(3):
+        (report,) = run_peer("rejax_pqn", rollouts * 2_048, seeds=[0], pinned=True)
+        ours, theirs = mean(own() for _ in range(rollouts)), 1e6 * report["seconds"] / (rollouts * 2_048)
+        print(f"A step of PQN takes {ours:.1f} µs, and {theirs:.1f} in rejax", flush=True)
 
 
 def sizes():
@@ -133,4 +145,4 @@ def evaluation():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, methods, sizes, priorities, precision, evaluation)
+    run_parts(__doc__, modifiers, bases, beside_rejax, sizes, priorities, precision, evaluation)

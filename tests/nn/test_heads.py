@@ -140,6 +140,8 @@ def test_each_member_of_an_ensemble_acts_alone_and_fits_its_own_target():
     prediction = predict(head, [[1, 4], [3, 0]])
     assert head.q_values(prediction).tolist() == [[2, 2]]
     assert [head.acting_q(prediction, jnp.array([n])).tolist() for n in (1, 2)] == [[[1, 4]], [[3, 0]]]
+    assert not head.is_greedy(prediction, FIRST, None)
+    assert head.is_greedy(prediction, FIRST, jnp.array([[True, False]]))
     target = head.target(HALVED, prediction, prediction)
     assert target.tolist() == [[3, 2.5]]
     assert np.ravel(head.loss(prediction, SECOND, target, 1.0)).tolist() == [3.625, -0.75, 1.75]

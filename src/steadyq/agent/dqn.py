@@ -122,8 +122,8 @@ class DqnAgent:
         """An action for each environment, whether it is non-greedy, and the state for the next step."""
         network, head, mask = actor.network, actor.network.head, observations.mask
         state = state.with_members(network, Stream.MEMBERS.key(actor.seed, step))
-        prediction, memory = network.predict_step(state.memory, observations)
-        greedy = head.greedy(head.q_values(prediction), mask)
+        noiseless, memory = network.predict_step(state.memory, observations)
+        prediction = noiseless
         if self.noisy_acting or network.has_weight_noise:
             key = Stream.ACTING.key(actor.seed, step)
             prediction, _ = network.predict_step(state.memory, observations, key, self.noisy_acting)
@@ -132,7 +132,7 @@ class DqnAgent:
             q += self.count_bonus.values(actor.bonus, network, observations)
         q = jax.vmap(self.exploration.perturb, (0, None, 0))(q, actor.seed, step + jnp.arange(len(q)))
         actions = head.greedy(q, mask)
-        non_greedy = (actions != greedy).reshape(len(q), -1).any(-1)
+        non_greedy = ~head.is_greedy(noiseless, actions, mask)
         return (
             actions,
             non_greedy & self.cut_returns,

@@ -44,6 +44,10 @@ class EnsembleHead(Head):
         assert members is not None
         return action_values(self.members_q(prediction).transpose(1, 2, 0), members[:, None] - 1)
 
+    def is_greedy(self, prediction: Any, actions: Array, mask: Array | None) -> Array:
+        """For all members. A return that went on past another's choice would erase a member's optimism."""
+        return jax.vmap(self.member.is_greedy, (0, None, None))(prediction, actions, mask).all(0)
+
     def target(self, step: Step, online: Any, target: Any) -> Any:
         def of_member(number: Array, online: Any, target: Any) -> Any:
             own = step._replace(predict=lambda: jax.tree.map(itemgetter(number), step.predict()))

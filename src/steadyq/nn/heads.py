@@ -106,6 +106,9 @@ class Head(eqx.Module):
     def greedy(self, q: Array, mask: Array | None) -> Array:
         return masked(q, self.legal(mask)).argmax(-1)
 
+    def is_greedy(self, prediction: Any, actions: Array, mask: Array | None) -> Array:
+        return (actions == self.greedy(self.q_values(prediction), mask)).reshape(len(actions), -1).all(-1)
+
     def best_value(self, q: Array, mask: Array | None) -> Array:
         return zero_without_actions(masked(q, mask).max(-1), mask)
 

@@ -56,7 +56,9 @@ def test_random_combinations_learn_the_value_of_a_masked_task(method, backend):
     ends, legal = np.array([[False] * 3, [True] * 3])[..., None], np.array([[True] * 3, [True, True, False]])
     model = Model(np.ones(shape), np.ones(shape, int), reward, ends, legal)
     env = Table(table=model, start_probability=np.array([1.0, 0]), max_episode_steps=2)
-    quick = {"steps": 600, "learning_rate": 0.01, "target_rate": 0.8, "env_backend": backend}
+    quick = {"steps": 3_000, "learning_rate": 0.01, "target_rate": 0.8, "env_backend": backend}
+    # pqn's unit of 10 suits a far lower learning rate, and without a replay it must keep trying each action.
+    quick |= {"reward_unit": 1, "epsilon_end": 0.2}
     table = metrics(env, small(method, **quick, num_envs=2, train_every=16, gradient_steps=16))
     assert np.isfinite(table.to_numpy(float)).all()
     assert table.eval_return.iloc[-1] == 3

@@ -100,6 +100,12 @@ def memory():
     solve("A cue after 20 steps", Cue(), 1, "steady+recurrent", steps=10_000)
 
 
+def recurrent_dqn():
+    print_head()
+    solve("CartPole without velocities", PositionsOnly(500), 475, "recurrent", seeds=4)
+    solve("A cue after 20 steps", Cue(), 1, "recurrent", seeds=4, steps=10_000)
+
+
 def beside_recurrent_ppo(name):
     """RecurrentPPO takes about half an hour."""
     print("\n| Task | Method | Each seed's return | CPU seconds a seed |\n|---|---|---|---|")
@@ -155,5 +161,13 @@ def teachers():
 
 if __name__ == "__main__":
     run_parts(
-        __doc__, many_actions, stores_speed, continuous, memory, popgym_repeat, popgym_cartpole, teachers
+        __doc__,
+        many_actions,
+        stores_speed,
+        continuous,
+        memory,
+        recurrent_dqn,
+        popgym_repeat,
+        popgym_cartpole,
+        teachers,
     )

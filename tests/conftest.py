@@ -24,6 +24,20 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+COMPILE_BOUND = (
+    "tests/agent/",
+    "tests/nn/",
+    "tests/training/test_checkpoints.py",
+    "tests/api/test_deploy.py",
+)
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """These tests compile many programs and hardly run them, so optimising those would only cost time."""
+    jax.config.update("jax_disable_most_optimizations", request.node.nodeid.startswith(COMPILE_BOUND))
+
+
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
     """An empty current folder. Modules that a test writes there are imported afresh."""

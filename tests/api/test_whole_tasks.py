@@ -112,6 +112,7 @@ def test_branches_that_must_agree_find_the_best_action():
     assert metrics(Pairs(), settings).eval_return.item() > 0.95
 
 
+@pytest.mark.long
 def test_a_recurrent_network_recalls_a_cue():
     sizes = {"hidden": (16,), "gru_size": 8, "sequence_length": 16, "batch_size": 64, "train_every": 4}
     settings = resolve("steady+recurrent", sizes | {"steps": 6_000, "eval_every": 6_000, "eval_episodes": 50})

@@ -81,6 +81,7 @@ def test_periods_count_environment_steps(backend, driver_for):
     assert agent_of(driver).learner.optimizer[0].count == len(range(21, 506, 7))
 
 
+@pytest.mark.long
 def test_both_drivers_learn_the_same_weights_in_a_deterministic_environment():
     compiled_weights, gym_weights = (
         run(Gridworld(3), small("steady+gaussian", env_backend=backend, sync_every=1)).weights

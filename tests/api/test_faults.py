@@ -38,6 +38,7 @@ def cartpole_that(fault, at=120):
 
 
 @pytest.mark.usefixtures("without_figures")
+@pytest.mark.long
 def test_a_raising_environment_costs_no_other_run_and_can_be_mended(tmp_path):
     with pytest.raises(steadyq.RunError, match=r"custom, dqn: .* seed 1 at step 120: ZeroDivision") as caught:
         steadyq.train(cartpole_that(lambda *_: 1 / 0), "dqn", seeds=4, out=tmp_path, **SMALL)

@@ -51,6 +51,7 @@ def test_q_and_bias_are_in_the_users_units_past_a_time_limit(method, backend):
     assert (final.q_mean, final.bias, final.loss) == pytest.approx((10, 0, 0), abs=0.1)
 
 
+@pytest.mark.long
 def test_munchausens_entropy_is_not_in_q():
     """At this temperature it adds 0.69 to the fitted values."""
     changes = QUICK | {"gamma": 0.9, "target_rate": 0.2, "munchausen_temperature": 1}
@@ -89,6 +90,7 @@ def test_an_episode_gives_the_quantiles_of_its_latest_step():
         random_policy(small(), spec).quantiles(np.ones(3), [1, 1, 0])
 
 
+@pytest.mark.long
 def test_the_default_uncertainty_rises_on_unfamiliar_states_with_one_seed_and_no_dropout():
     settings = {"steps": 3_000, "hidden": (32, 32), "eval_every": 3_000, "bias": False}
     results = steadyq.train("CartPole-v1", seeds=1, **settings)

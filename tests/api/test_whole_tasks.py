@@ -174,6 +174,7 @@ def test_a_recurrent_policy_with_many_branches_is_exported(tmp_path):
     assert shapes == {"action": [12], "q_values": [12, 4], "next_state": [2 + 12 + 3]}
 
 
+@pytest.mark.long
 def test_up_to_10_000_combinations_a_branched_policy_has_a_value_for_each(tmp_path):
     space = spaces.MultiDiscrete([5, 4, 3, 6], start=[1] * 4)
     settings, spec = small(history=2), EnvSpec.of(Shelves.observation_space, space, masked=True)

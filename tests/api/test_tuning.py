@@ -6,6 +6,9 @@ import pytest
 
 import steadyq
 from steadyq.cli import main
+from steadyq.config.methods import BASES
+from steadyq.store.folder import Folder
+from steadyq.store.records import Records
 from steadyq.tuning.search import OBJECTIVES, proposals, read_space
 
 
@@ -78,3 +81,14 @@ def test_a_bad_space_is_refused_at_once(options, message, tmp_path, capsys):
     assert main(["tune", "CartPole-v1", *options.split(), "--out", str(tmp_path / "a")]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "a").exists()
+
+
+@pytest.mark.long
+def test_a_tuning_goes_on_with_the_method_as_it_was_when_it_began(tmp_path, monkeypatch):
+    options = {"seeds": 1, "confirm": 1, "steps": 1_100, "out": tmp_path, "quiet": True}
+    options["space"] = {"learning_rate": (1e-4, 1e-2)}
+    steadyq.tune("CartPole-v1", "dqn", trials=2, **options)
+    monkeypatch.setitem(BASES, "dqn", steadyq.Method("As a later release has it", {"n_step": 3}))
+    tuning = steadyq.tune("CartPole-v1", "dqn", trials=3, **options)
+    assert [each.settings.n_step for each in Records.open(Folder(tmp_path / "trials")).experiments] == [1] * 3
+    assert tuning.best["n_step"] == 1

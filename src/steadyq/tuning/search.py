@@ -31,7 +31,7 @@ def default_space(settings: Settings, fixed: Mapping[str, Any]) -> dict[str, Any
     space = {
         "learning_rate": (rate / 5, min(rate * 5, 1.0)),
         "exploration_fraction": settings.exploration_fraction and (0.05, 0.5),
-        "target_rate": not hard and (0.002, 0.1),
+        "target_rate": not hard and (settings.target_rate / 5, min(settings.target_rate * 10, 1.0)),
         "target_every": hard and (max(every // 5, 1), min(every * 5, settings.steps)),
         "td_lambda": (0.5, 1.0),
         "dropout_rate": (0.001, 0.3),

@@ -16,6 +16,7 @@ import tomli_w
 from steadyq.analysis.scores import seed_scores, tidy
 from steadyq.analysis.text import to_csv
 from steadyq.config.seeds import seed_numbers
+from steadyq.config.settings import Settings, TaskSettings
 from steadyq.errors import InputError
 from steadyq.executors.runner import Runner
 from steadyq.planning.plan import plan
@@ -45,21 +46,26 @@ class Tuner:
             env.stored = (trials := self._open("trials")).experiments
             env.reuse_demonstrations(trials)
             check_same_task(trials, env, same_task)
+        self._kept: dict[str, Any] = {}  # from the first trial, where a release has changed the method
         untuned = self._plan("untuned", {}, request.seeds)
+        if begun and trials.experiments and ":" not in request.method:
+            self._kept = _differences(trials.experiments[0].settings, untuned.settings)
         runner.check_memory([untuned])
         self.device = runner.devices([untuned])
         if begun and not same_task:
             set_aside_other_tasks(trials, [untuned], runner.quiet)
-        self._study_file({}, request.seeds)  # a setting that TOML cannot hold fails now, not hours later
+        self._study_file(
+            self._kept, request.seeds
+        )  # a setting that TOML cannot hold fails now, not hours later
 
     def tune(self) -> tuple[dict[str, Any], pd.DataFrame, Results]:
         trials, table = self._search()
         winner = int(table["objective"].argmax())
-        best = dict(trials.experiments[winner].own)
+        best = self._kept | trials.experiments[winner].own
 
         name = f"confirmation-of-trial-{winner}"
         seeds, confirmation = self._fresh_seeds(name), self._open(name)
-        methods = {"untuned": {}, "tuned": best} if best else {"untuned": {}}
+        methods = self._compared(best)
         planned = [
             self._resumed(confirmation, index) or self._plan(label, settings, seeds)
             for index, (label, settings) in enumerate(methods.items())
@@ -75,6 +81,9 @@ class Tuner:
         if self.folder is not None:
             self.console.print(f"Study file: {Path(str(self.folder), BEST)}")
         return best, table, results
+
+    def _compared(self, best: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        return {"untuned": self._kept} | ({} if best == self._kept else {"tuned": dict(best)})
 
     def _fresh_seeds(self, confirmation: str) -> tuple[int, ...]:
         """Seeds that were used neither in the trials nor to confirm an earlier winner."""
@@ -116,7 +125,7 @@ class Tuner:
         return None
 
     def _plan(self, label: str, settings: Mapping[str, Any], seeds: tuple[int, ...]) -> Experiment:
-        return plan([Request(self.env, seeds, self.request.method, label, settings)])[0]
+        return plan([Request(self.env, seeds, self.request.method, label, {**self._kept, **settings})])[0]
 
     def _resumed(self, records: Records, index: int) -> Experiment | None:
         stored = records.experiments
@@ -155,12 +164,19 @@ class Tuner:
             "seeds": f"{seeds[0]}-{seeds[-1]}",
             **{name: x for name, x in request.explicit.items() if x is not None},
             **request.criteria.model_dump(exclude_defaults=True),
-            "methods": {"untuned": method} | ({"tuned": method | dict(best)} if best else {}),
+            "methods": {label: method | own for label, own in self._compared(best).items()},
         }
         try:
             return tomli_w.dumps(study).encode()
         except TypeError as error:
             raise InputError(f"these settings cannot be written as a study file: {error}") from None
+
+
+def _differences(stored: Settings, current: Settings) -> dict[str, Any]:
+    before, now = (
+        each.model_dump(mode="json", exclude={*TaskSettings.model_fields}) for each in (stored, current)
+    )
+    return {name: x for name, x in before.items() if x != now[name] and stored.uses(name)}
 
 
 def _describe(values: Mapping[str, Any]) -> str:

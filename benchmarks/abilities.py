@@ -8,8 +8,7 @@ import time
 from functools import partial
 
 import gymnasium as gym
-import numpy as np
-from scipy.stats import poisson
+from suite.run import read_study
 
 import steadyq
 
@@ -62,13 +61,7 @@ def score_of(env, rule, episodes=1_000):
 
 def many_actions():
     """The stores count as solved at 0.9 of the way from random orders to the best base-stock levels."""
-    import stores
-
-    env, rng = gym.make("Stores-v0"), np.random.default_rng(0)
-    levels = poisson.ppf(stores.MARGIN / (stores.MARGIN + stores.STORAGE_FEE), env.unwrapped.demand)
-    best = score_of(env, stores.base_stock_rule(levels))
-    random = score_of(env, lambda _: (rng.random((6, 5)) * env.unwrapped.action_masks()).argmax(1))
-    print(f"Stores: random orders earn {random:.4g}, and base-stock levels of {levels} earn {best:.4g}.")
+    random, best = read_study("tuning")["envs"]["Stores"]["score_range"]
     print_head()
     solve("Three pairs that must agree", Pairs(), 0.99, steps=10_000)
     solve("64 independent switches", Switches(), 0.99, seeds=4, steps=10_000)

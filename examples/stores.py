@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from scipy.stats import poisson
 
 CAPACITY, CHOICES = 15, 5
 MARGIN, STORAGE_FEE = 2.0, 0.3
@@ -30,8 +31,9 @@ class Stores(gym.Env):
         return np.float32(self.stock), profit, False, False, {}
 
 
-def base_stock_rule(levels):
-    """Order up to a level in each store, which is the best kind of rule for this task."""
+def base_stock_rule(demand):
+    """Order up to the level in each store at which one more unit would cost as much as it earns."""
+    levels = poisson.ppf(MARGIN / (MARGIN + STORAGE_FEE), demand)
     return lambda stock: np.clip(levels - stock, 0, CHOICES - 1).astype(int)
 
 

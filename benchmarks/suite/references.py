@@ -100,8 +100,7 @@ def reference(label, env):
         case "Inventory":
             rule = inventory_rule()
         case "Stores":
-            share = stores.MARGIN / (stores.MARGIN + stores.STORAGE_FEE)
-            rule = stores.base_stock_rule(poisson.ppf(share, env.unwrapped.demand))
+            rule = stores.base_stock_rule(env.unwrapped.demand)
         case _:
             rule = getattr(tasks, label).rule
     return score_of(env, lambda observation, info: rule(observation))

@@ -13,6 +13,7 @@ import pandas as pd
 import steadyq
 
 HERE = Path(__file__).parent
+RESULTS = HERE / "results"
 HALVES = "tuning", "held-out"
 SOLVED = 0.9
 

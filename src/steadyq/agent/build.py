@@ -7,11 +7,13 @@ import optax
 from jax import Array
 
 from steadyq.agent.count_bonus import CountBonus
+from steadyq.agent.discount import discount
 from steadyq.agent.dqn import DqnAgent
 from steadyq.agent.exploration import ActingState, EpsilonGreedy
 from steadyq.agent.gradients import Svrg, whole_batch
 from steadyq.agent.imitation import imitation_weight
 from steadyq.agent.learner import Learner
+from steadyq.agent.novelty import NoveltyBonus
 from steadyq.agent.optimizers import make_optimizer
 from steadyq.agent.precision import in_32_bits
 from steadyq.agent.priorities import PrioritizedSampler
@@ -76,6 +78,7 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         learning_rate=decay if settings.anneal else optax.constant_schedule(settings.learning_rate),
         target_network=TargetNetwork(*following, settings.train_every, settings.snapshots),
         penalty=lambda network: network.penalty(settings),
+        penalty_adapts=settings.dropout == "adaptive",
         estimator=Svrg(settings.svrg_steps, settings.svrg_rate) if settings.svrg_steps else whole_batch,
         noisy_targets=settings.noisy_targets,
         learning_starts=settings.learning_starts,
@@ -114,10 +117,15 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         count_bonus=None
         if is_off(settings.count_bonus)
         else CountBonus(settings.count_bonus, learner, bonus_network),
+        novelty_bonus=None
+        if is_off(settings.novelty_bonus)
+        else NoveltyBonus(settings.novelty_bonus, horizon),
+        counts_visits=settings.replay and (learner.penalty_adapts or not is_off(settings.novelty_bonus)),
         batch_size=settings.batch_size,
         demonstrated_rows=-(-settings.batch_size // (2 * parts)) * parts,
         n_step=settings.n_step,
         gamma=settings.gamma,
+        discount=partial(discount, settings.gamma, settings.discount_warmup, horizon),
         train_every=settings.train_every,
         gradient_steps=settings.gradient_steps,
         clip_rewards=settings.clip_rewards,

@@ -16,12 +16,13 @@ from steadyq.agent.exploration import ActingState, EpsilonGreedy
 from steadyq.agent.imitation import Margin
 from steadyq.agent.last_layer import last_layer_moments
 from steadyq.agent.learner import Learner, LearnerState, Minibatch
+from steadyq.agent.novelty import NoveltyBonus, Visits
 from steadyq.agent.precision import in_32_bits
 from steadyq.agent.priorities import PrioritizedSampler, SumTree
 from steadyq.agent.replay import Batch, Replay, Transition
 from steadyq.agent.rollout import Rollout
 from steadyq.agent.sequences import Sequences
-from steadyq.agent.statistics import PartialReturns, start_statistics, with_normalized
+from steadyq.agent.statistics import PartialReturns, start_statistics, with_centered, with_normalized
 from steadyq.agent.tightening import Returns, Tightening
 from steadyq.envs.spaces import Observation
 from steadyq.nn.network import QNetwork
@@ -46,6 +47,7 @@ class DqnState(NamedTuple):
     bonus: BonusState | None
     demonstrations: Replay | None
     partial_returns: PartialReturns | None
+    visits: Visits | None
 
     @property
     def network(self) -> QNetwork:
@@ -85,10 +87,13 @@ class DqnAgent:
     margin: float
     tightening: Tightening | None
     count_bonus: CountBonus | None
+    novelty_bonus: NoveltyBonus | None
+    counts_visits: bool
     batch_size: int
     demonstrated_rows: int  # in a batch of their own
     n_step: int
     gamma: float
+    discount: optax.Schedule  # by environment step; it ends at `gamma`
     train_every: int
     gradient_steps: int
     clip_rewards: bool
@@ -113,6 +118,7 @@ class DqnAgent:
             self.count_bonus.init(Stream.WEIGHTS.key(seed, 1)) if self.count_bonus else None,
             shown,
             None if network.return_range is None else PartialReturns.init(self.num_envs),
+            Visits.init(network, Stream.WEIGHTS.key(seed, 2)) if self.counts_visits else None,
         )
 
     @in_32_bits
@@ -153,10 +159,14 @@ class DqnAgent:
         if self.sequences:
             replay = self.sequences.store_hidden(replay, slots, network)
         if state.partial_returns:
-            partial_returns, network = state.partial_returns.add(transitions, self.gamma, network)
+            time = step // self.num_envs
+            partial_returns, network = state.partial_returns.add(transitions, time, self.gamma, network)
             state = state._replace(partial_returns=partial_returns)
         seen = transitions.observation if replay.window == 1 else replay.past(slots)
         network = with_normalized(network, seen, transitions.reward, replay, state.seed, step)
+        network = with_centered(network, transitions, self.discount(step))
+        if state.visits:
+            state = state._replace(visits=state.visits.add(network, seen, transitions.reward, step))
         return state._replace(replay=replay, learner=state.learner._replace(online=network))
 
     @in_32_bits
@@ -166,7 +176,9 @@ class DqnAgent:
 
         def train(period: Array, rest: DqnState) -> DqnState:
             step = period * self.train_every
-            draw = (self._from_rollout if self.rollout else self._from_replay)(state.replay, rest, step)
+            draw: Draw = partial(self._from_replay, state.replay, step)
+            if self.rollout:
+                draw = self._from_rollout(self.rollout, state.replay, rest, step)
             gradient_step = partial(self._gradient_step, draw, state.demonstrations, step)
             rest = jax.lax.fori_loop(0, self.gradient_steps, gradient_step, rest)
             if self.count_bonus and rest.bonus:
@@ -180,7 +192,11 @@ class DqnAgent:
 
     @in_32_bits
     def metrics(self, state: DqnState, key: Array) -> dict[str, Array]:
-        sample = partial(self._sample, state.replay, self.batch_size)
+        step = state.replay.next_step
+
+        def sample(key: Array) -> Batch:
+            return self._batch(state, state.replay, state.replay.sample(self.batch_size, key), step)
+
         return learner_metrics(self.learner, state.learner, sample, self.variance_sources, key)
 
     @in_32_bits
@@ -188,13 +204,12 @@ class DqnAgent:
         key = Stream.SCALING.key(state.seed)
         return weights_of(state.network) | last_layer_moments(state.network, state.replay, key)
 
-    def _sample(self, replay: Replay, size: int, key: Array) -> Batch:
-        return self._batch(replay, replay.sample(size, key))
-
-    def _batch(self, replay: Replay, slots: Array, weight: Any = 1.0) -> Batch:
+    def _batch(self, state: DqnState, replay: Replay, slots: Array, step: Array, weight: Any = 1.0) -> Batch:
         if self.sequences:
-            return self.sequences.batch(replay, slots, self.n_step, self.gamma)
-        return replay.windows(slots, self.n_step, self.gamma)._replace(weight=weight)
+            batch = self.sequences.batch(replay, slots, self.n_step, self.discount(step))
+        else:
+            batch = replay.windows(slots, self.n_step, self.discount(step))._replace(weight=weight)
+        return batch._replace(new_share=state.visits.new_share(step)) if state.visits else batch
 
     def _replay_of(self, demonstrations: Transition) -> Replay:
         def add(replay: Replay, step: Transition) -> tuple[Replay, None]:
@@ -203,31 +218,29 @@ class DqnAgent:
         size = 2 * len(demonstrations.reward) + self.make_replay(0, 1).depth + 1
         return jax.lax.scan(add, self.make_replay(size, 1), demonstrations)[0]
 
-    def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
-        batch = self._sample(demonstrations, self.demonstrated_rows, key)
+    def _demonstrated(self, state: DqnState, demonstrations: Replay, step: Array, key: Array) -> Batch:
+        batch = self._batch(state, demonstrations, demonstrations.sample(self.demonstrated_rows, key), step)
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
         return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
 
-    def _from_replay(self, replay: Replay, _: DqnState, step: Array) -> Draw:
-        def draw(state: DqnState, number: Array) -> tuple[Minibatch, Array]:
-            key = Stream.REPLAY.key(state.seed, number)
-            if self.sampler and state.priorities:
-                slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, key)
-            else:
-                slots, weight = replay.sample(self.batch_size, key), 1.0
-            batch = self._batch(replay, slots, weight)
-            if self.tightening and state.returns:
-                batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
-            return self.learner.minibatch(state.learner, batch, Stream.TARGETS.key(state.seed, number)), slots
+    def _from_replay(
+        self, replay: Replay, step: Array, state: DqnState, number: Array
+    ) -> tuple[Minibatch, Array]:
+        key = Stream.REPLAY.key(state.seed, number)
+        if self.sampler and state.priorities:
+            slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, key)
+        else:
+            slots, weight = replay.sample(self.batch_size, key), 1.0
+        batch = self._batch(state, replay, slots, step, weight)
+        if self.novelty_bonus and state.visits:
+            batch = self.novelty_bonus(state.visits, state.network, batch, step)
+        if self.tightening and state.returns:
+            batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
+        return self.learner.minibatch(state.learner, batch, Stream.TARGETS.key(state.seed, number)), slots
 
-        return draw
-
-    def _from_rollout(self, replay: Replay, state: DqnState, step: Array) -> Draw:
-        assert self.rollout
+    def _from_rollout(self, rollout: Rollout, replay: Replay, state: DqnState, step: Array) -> Draw:
         order_key, target_key = jax.random.split(Stream.REPLAY.key(state.seed, step))
-        draw = self.rollout.epochs(
-            replay, partial(self.learner.targets, state.learner, key=target_key), order_key
-        )
+        draw = rollout.epochs(replay, partial(self.learner.targets, state.learner, key=target_key), order_key)
         return lambda _, number: draw(number - step * self.gradient_steps)
 
     def _gradient_step(
@@ -237,7 +250,8 @@ class DqnAgent:
         (minibatch, slots), key = draw(state, number), Stream.DROPOUT.key(state.seed, number)
         minibatches = [minibatch]
         if demonstrations:
-            shown = self._demonstrated(demonstrations, step, Stream.DEMONSTRATIONS.key(state.seed, number))
+            sample_key = Stream.DEMONSTRATIONS.key(state.seed, number)
+            shown = self._demonstrated(state, demonstrations, step, sample_key)
             minibatches.append(
                 self.learner.minibatch(state.learner, shown, Stream.TARGETS.key(state.seed, number))
             )

@@ -9,7 +9,7 @@ from jax import Array
 
 from steadyq.nn.ensemble import EnsembleHead
 from steadyq.nn.memory import Memory
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.streams import Stream
 
 

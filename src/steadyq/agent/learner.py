@@ -58,6 +58,7 @@ class Learner:
     learning_rate: optax.Schedule  # of the environment step
     target_network: TargetNetwork
     penalty: Callable[[QNetwork], ArrayLike]  # added to the loss
+    penalty_adapts: bool  # whether it is multiplied by the loss and by the share of new observations
     estimator: Estimator
     noisy_targets: bool  # whether dropout is on in them; weight noise always is
     learning_starts: int
@@ -101,7 +102,10 @@ class Learner:
         """The loss of the one member with these `params`, and the priorities of the first minibatch."""
         member = network.with_params(params, members=1)
         losses, priorities = zip(*(each.loss(member, key) for each in minibatches), strict=True)
-        return sum(losses[1:], losses[0]) + self.penalty(member), priorities[0]
+        penalty = self.penalty(member)
+        if self.penalty_adapts:
+            penalty *= jax.lax.stop_gradient(losses[0]) * minibatches[0].batch.new_share
+        return sum(losses[1:], losses[0]) + penalty, priorities[0]
 
     def gradient(
         self, network: QNetwork, params: Any, minibatches: Sequence[Minibatch], key: Array

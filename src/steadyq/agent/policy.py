@@ -19,7 +19,8 @@ from steadyq.envs.reading import ObservationReader
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
 from steadyq.nn.joint_view import as_deployed
-from steadyq.nn.network import QFunction, QNetwork, abstract_q_function
+from steadyq.nn.network import QNetwork, abstract_q_function
+from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights, with_weights
 
 LEVELS = (np.arange(100) + 0.5) / 100
@@ -80,6 +81,7 @@ class Policy:
         self._stored = weights, all_seeds, td_error
         self._uncertainty = Sources(
             self.network,
+            self.q_function,
             cache(lambda: [as_deployed(_on_cpu(settings, spec, each)) for each in all_seeds()]),
             weights.get(MOMENTS),
             td_error,
@@ -186,9 +188,8 @@ class Episode:
         self._memory: Any = None
         self._last_action: Any = None
         self._latest: tuple[str, Observation, np.ndarray] | None = None  # a step that has had one call
-        self._seen: tuple[Any, Observation, int | slice] | None = (
-            None  # the latest step, and the memory before
-        )
+        # The latest step, with the memory before it.
+        self._seen: tuple[Any, Observation, int | slice] | None = None
 
     def predict(self, observation: Any, mask: Any = None, *, last_action: Any = None) -> Any:
         """The best legal action, as the environment's `step` takes it."""

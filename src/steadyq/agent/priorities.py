@@ -67,5 +67,5 @@ class PrioritizedSampler:
 
     def update(self, tree: SumTree, slots: Array, errors: Array) -> SumTree:
         # A diverged network's errors must not make the total NaN.
-        priorities = (jnp.nan_to_num(jnp.abs(errors), posinf=0) + FLOOR) ** self.exponent
+        priorities = (jnp.nan_to_num(errors, posinf=0) + FLOOR) ** self.exponent
         return tree.set(slots, priorities)._replace(largest=jnp.maximum(tree.largest, priorities.max()))

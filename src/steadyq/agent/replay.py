@@ -15,6 +15,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.nn.memory import Seen, Window
@@ -47,6 +48,7 @@ class Batch(NamedTuple):
     neighbours: Any = None  # for optimality tightening
     non_greedy: Any = False  # whether its first action was
     margin: Any = None  # for demonstrations
+    new_share: Any = 1.0  # of the observations in the replay, for adaptive dropout
 
 
 class Slot(NamedTuple):
@@ -153,11 +155,11 @@ class Replay(eqx.Module):
     def has_step(self, slots: Array) -> Array:
         return self._read(self.slots.kind, slots) != NO_STEP
 
-    def windows(self, start: Array, n_step: int, gamma: float, length: Array | None = None) -> Batch:
+    def windows(self, start: Array, n_step: int, gamma: ArrayLike, length: Array | None = None) -> Batch:
         return self.n_step(start, n_step, gamma, length)[0]
 
     def n_step(
-        self, start: Array, n_step: int, gamma: float, length: Array | None = None
+        self, start: Array, n_step: int, gamma: ArrayLike, length: Array | None = None
     ) -> tuple[Batch, Array]:
         """Up to `n_step` steps from each slot, ending before a slot without a step or a non-greedy step.
 

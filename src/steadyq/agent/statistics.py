@@ -1,12 +1,13 @@
-"""Keeping up the statistics that a network is scaled by: its normalizer, and the range of the returns."""
+"""Keeping up the statistics that a network is scaled by: its normalizer, center and range of returns."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from steadyq.agent.replay import Replay, Transition
 from steadyq.nn.memory import Seen
@@ -27,20 +28,21 @@ class PartialReturns(NamedTuple):
 
     sums: Array
     discounts: Array
-    time: Array
 
     @classmethod
     def init(cls, num_envs: int) -> PartialReturns:
         zeros = jnp.zeros((num_envs, WINDOWS.size), jnp.float32)
-        return cls(zeros, zeros + 1, jnp.int32(0))
+        return cls(zeros, zeros + 1)
 
-    def add(self, step: Transition, gamma: float, network: QNetwork) -> tuple[PartialReturns, QNetwork]:
-        """Also widens the network's range of returns."""
+    def add(
+        self, step: Transition, time: Array, gamma: float, network: QNetwork
+    ) -> tuple[PartialReturns, QNetwork]:
+        """After `time` steps of each environment. Also widens the network's range of returns."""
         assert network.return_range is not None
-        sums, time = self.sums + self.discounts * step.reward[:, None], self.time + 1
-        ends, (low, high) = (time & (WINDOWS - 1) == STARTS) | step.terminated[:, None], network.return_range
+        sums, (low, high) = self.sums + self.discounts * step.reward[:, None], network.return_range
+        ends = ((time + 1) & (WINDOWS - 1) == STARTS) | step.terminated[:, None]
         widened = jnp.stack([jnp.minimum(low, sums.min()), jnp.maximum(high, sums.max())])
-        rest = PartialReturns(jnp.where(ends, 0, sums), jnp.where(ends, 1, gamma * self.discounts), time)
+        rest = PartialReturns(jnp.where(ends, 0, sums), jnp.where(ends, 1, gamma * self.discounts))
         return rest, replace(network, return_range=widened)
 
 
@@ -62,16 +64,21 @@ def with_normalized(
     return replace(network, normalizer=normalizer)
 
 
+def with_centered(network: QNetwork, steps: Transition, gamma: ArrayLike) -> QNetwork:
+    centering = network.centering and network.centering.update(steps.reward, steps.terminated, gamma)
+    return replace(network, centering=centering)
+
+
 def start_statistics(
     network: QNetwork, steps: Transition, replay: Replay, gamma: float, key: Array
 ) -> QNetwork:
     """From demonstrations and their replay. They reach states and rewards that the agent has yet to see."""
 
-    def add(carry: tuple[PartialReturns, QNetwork], step: Transition) -> tuple[Any, None]:
-        return carry[0].add(jax.tree.map(lambda x: x[None], step), gamma, carry[1]), None
+    def add(time: Array, carry: tuple[PartialReturns, QNetwork]) -> tuple[PartialReturns, QNetwork]:
+        return carry[0].add(jax.tree.map(lambda x: jnp.asarray(x)[time, None], steps), time, gamma, carry[1])
 
     if network.return_range is not None:
-        (_, network), _ = jax.lax.scan(add, (PartialReturns.init(1), network), steps)
+        _, network = jax.lax.fori_loop(0, len(steps.reward), add, (PartialReturns.init(1), network))
     if network.normalizer is None:
         return network
     slots = replay.sample(RECHECK_EVERY, key)

@@ -14,7 +14,7 @@ from steadyq.agent.replay import Transition
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.nn.heads import masked, zero_without_actions
 from steadyq.nn.inputs import state_indices
-from steadyq.nn.network import QTable
+from steadyq.nn.q_function import QTable
 from steadyq.nn.weights import Weights, starting_from, weights_of
 from steadyq.streams import Stream
 

@@ -14,8 +14,7 @@ from steadyq.agent.last_layer import Leverage, features
 from steadyq.envs.spaces import Observation
 from steadyq.errors import InputError, unknown
 from steadyq.nn.ensemble import EnsembleHead
-from steadyq.nn.joint_view import as_deployed
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.streams import Stream
 
 Source = Literal["last-layer", "ensemble", "dropout", "seeds"]  # the default is the first that a policy has
@@ -31,6 +30,7 @@ DROPOUT_SAMPLES = 100
 @dataclass(frozen=True)
 class Sources:
     network: QFunction
+    deployed: QFunction  # the same, with the Q-values that users are given
     all_seeds: Callable[[], Sequence[QFunction]]
     moments: np.ndarray | None
     td_error: float
@@ -42,7 +42,7 @@ class Sources:
         wanted = [source] if source else get_args(Source)
         match next(filter(self._has, wanted), None):
             case "last-layer":
-                q = in_blocks(partial(_mean_q, self._deployed), batch)
+                q = in_blocks(partial(_mean_q, self.deployed), batch)
                 sd = self.td_error * np.sqrt(
                     self._leverage(in_blocks(partial(_features, self.network), batch))
                 )
@@ -50,7 +50,7 @@ class Sources:
             case "ensemble":
                 samples = in_blocks(partial(_members_q, self.network), batch).swapaxes(0, 1)
             case "dropout":
-                samples = in_blocks(partial(_noisy_q, self._deployed), batch).swapaxes(0, 1)
+                samples = in_blocks(partial(_noisy_q, self.deployed), batch).swapaxes(0, 1)
             case "seeds":
                 samples = np.array([in_blocks(partial(_mean_q, each), batch) for each in self.all_seeds()])
             case _:
@@ -66,10 +66,6 @@ class Sources:
             case "dropout":
                 return self.network.is_noisy
         return len(self.all_seeds()) > 1
-
-    @cached_property
-    def _deployed(self) -> QFunction:
-        return as_deployed(self.network)
 
     @cached_property
     def _leverage(self) -> Leverage:

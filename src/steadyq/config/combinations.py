@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 DISTRIBUTIONAL = "c51", "quantile", "iqn"
 CONFLICTS = [  # a part, those that it cannot have, and the reason
+    ("adaptive", ["spatial", "maxpool"], "it leaves dropout_rate at 0"),
     ("counts", ["history", "recurrent"], "it counts single observations"),
     (
         "recurrent",
@@ -18,6 +19,11 @@ CONFLICTS = [  # a part, those that it cannot have, and the reason
     ("maxmin", DISTRIBUTIONAL, "distributions have no minimum"),
     ("tightening", [*DISTRIBUTIONAL, "bootstrapped"], "its bounds are for one value of each action"),
     ("tightening", ["munchausen"], "its bounds hold only for rewards without a bonus"),
+    (
+        "tightening",
+        ["novelty_bonus", "discount_warmup"],
+        "its bounds are returns at one discount, without a bonus",
+    ),
     ("pqn", ["prioritized", "tightening", "recurrent"], "it has no replay to draw from"),
     ("pqn", ["double", "munchausen", "averaged"], "it has no target network"),
     ("pqn", ["nstep"], "td_lambda sets how far its returns reach"),
@@ -34,20 +40,25 @@ def check_combination(settings: Settings) -> None:
 
 def _parts(settings: Settings) -> dict[str, Any]:
     return {
+        "adaptive": settings.dropout == "adaptive",
         "averaged": settings.snapshots > 1,
         "bootstrapped": settings.ensemble_size > 1,
         "c51": settings.distribution == "categorical",
         "counts": settings.count_bonus,
         "double": settings.target_rule == "double",
+        "discount_warmup": settings.discount_warmup,
         "history": settings.history > 1,
         "iqn": settings.distribution == "implicit",
         "maxmin": settings.members > 1,
+        "maxpool": settings.image_dropout == "maxpool",
         "munchausen": settings.target_rule == "munchausen",
+        "novelty_bonus": settings.novelty_bonus,
         "nstep": settings.n_step > 1,
         "pqn": not settings.replay,
         "prioritized": settings.priority_exponent,
         "quantile": settings.distribution == "quantile",
         "recurrent": settings.gru_size,
+        "spatial": settings.image_dropout == "spatial",
         "svrg": settings.svrg_steps,
         "tightening": settings.tightening,
     }

@@ -11,24 +11,25 @@ from steadyq.imports import find
 
 @dataclass(frozen=True)
 class Method:
+    """`defaults` are changes that give way to modifiers, to the task and to a policy to start from."""
+
     summary: str
     changes: Mapping[str, Any] = field(default_factory=dict)
-    defaults: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # changes that modifiers and the task may override
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     for_pixels: Mapping[str, Any] = field(default_factory=dict)  # a base's further changes on images
 
 
 DEFAULT_METHOD, DEFAULT_FOR_PIXELS = "steady", "dqn"
-STEADY = {
-    "layer_norm": True,
-    "normalize": True,
+STEADY = {"layer_norm": True, "normalize": True}
+STEADY_DEFAULTS = {
     "n_step": 5,
     "learning_rate": 2e-3,
     "anneal": True,
     "cut_returns": True,
     "exploration_hold": 32,
 }
+# Adaptive dropout is on the input alone, and learns its rates from there.
+ADAPTIVE_RATES = {"dropout_rate": 0.0, "input_dropout_rate": 0.01}
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 # With demonstrations there is little need to explore at random.
 FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3}
@@ -73,7 +74,7 @@ PQN_FOR_PIXELS = {  # and for MinAtar
 }
 
 BASES = {
-    "steady": Method("The recipe that learns on every seed (the default)", defaults=STEADY),
+    "steady": Method("The recipe that learns on every seed (the default)", STEADY, STEADY_DEFAULTS),
     "dqn": Method("Plain DQN (implied where no base is named)"),
     "rainbow": Method(
         "C51 with double, dueling, prioritized, nstep and noisy", C51 | RAINBOW | WITH_ADAM | WITHOUT_EPSILON
@@ -97,6 +98,7 @@ MODIFIERS = {
     "variational": Method("Gaussian noise with a learned variance per unit", {"dropout": "variational"}),
     "variational-b": Method("The same with one per weight", {"dropout": "variational-b", "kl_weight": 1e-6}),
     "concrete": Method("Dropout with a learned rate per layer", {"dropout": "concrete"}),
+    "adaptive": Method("Variational dropout on the input, as strong as the noise", {"dropout": "adaptive"}),
     "spatial": Method("Dropout of whole feature maps", {"image_dropout": "spatial"}),
     "cutout": Method("A random square of the image blanked", {"image_dropout": "cutout"}),
     "maxpool": Method("Dropout before max-pooling", {"image_dropout": "maxpool", "pooling": True}),
@@ -173,11 +175,17 @@ class SettingLayers(NamedTuple):
 
     def merged(self, task_defaults: Mapping[str, Any] = {}) -> Settings:
         """A task's defaults, which are those for pixels, override only the base's `defaults`."""
-        task = {name: x for name, x in task_defaults.items() if name not in self.inherited}
-        base = {**self.base.defaults, **task, **self.base.changes, **(self.base.for_pixels if task else {})}
+        values = {**self.base.defaults, **task_defaults, **self.inherited, **self.base.changes}
+        values |= self.base.for_pixels if task_defaults else {}
         if any(self.chosen.get(name) is not None for name in IMITATION_SOURCES):
-            base |= FROM_DEMONSTRATIONS
-        return Settings.parse(with_imports({**self.inherited, **base, **self.chosen}))
+            values |= FROM_DEMONSTRATIONS
+        settings = Settings.parse(with_imports({**values, **self.chosen}))
+        return settings.model_copy(update=ADAPTIVE_RATES) if settings.dropout == "adaptive" else settings
+
+    @property
+    def fixed(self) -> frozenset[str]:
+        """The settings that the method or the user gives, whatever is inherited."""
+        return frozenset({*self.base.changes, *self.chosen})
 
 
 def parts(method: str) -> frozenset[str]:

@@ -75,11 +75,22 @@ IMITATION = Needs("a teacher or demonstrations", lambda s: s.teacher or s.demons
 CONCRETE = Needs("Concrete dropout", lambda s: s.dropout == "concrete")
 HIDDEN_DROPOUT = Needs(
     "dropout between hidden layers",
-    lambda s: (s.dropout != "none" and s.has_inner_layer) or s.image_dropout in ("spatial", "maxpool"),
+    lambda s: (s.takes_rates and s.has_inner_layer) or s.image_dropout in ("spatial", "maxpool"),
 )
-KL_TERM = Needs("variational dropout", lambda s: s.learns_alpha or not isinstance(s.dropout, str))
+VARIATIONAL = "variational", "variational-b"
+KL_TERM = Needs("variational dropout", lambda s: s.dropout in VARIATIONAL or not isinstance(s.dropout, str))
 DROPOUTS = BuiltIn(
-    ("none", "standard", "gaussian", "fast", "dropconnect", "variational", "variational-b", "concrete")
+    (
+        "none",
+        "standard",
+        "gaussian",
+        "fast",
+        "dropconnect",
+        "variational",
+        "variational-b",
+        "concrete",
+        "adaptive",
+    )
 )
 
 
@@ -167,6 +178,9 @@ class ArchitectureSettings(Options):
     pooling: bool = Field(False, description="the version of those layers with 2 × 2 max-pooling")
     layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
+    center_values: bool = Field(
+        False, description="learn Q-values as differences from a running estimate of their mean"
+    )
     dueling: bool = Field(False, description="split Q into a value and advantages")
     members: int = Field(1, ge=1, le=32, description="networks whose minimum is Q")
     reward_unit: Annotated[float, Static()] = Field(
@@ -204,8 +218,8 @@ class DropoutSettings(Options):
     dropout_rate: Annotated[float, HIDDEN_DROPOUT] = Field(
         0.1, ge=0, lt=1, description="drop probability between hidden layers; some methods lower it"
     )
-    input_dropout_rate: Annotated[float, Needs("dropout", lambda s: s.dropout != "none")] = Field(
-        0.01, ge=0, lt=1, description="drop probability on the input"
+    input_dropout_rate: Annotated[float, Needs("dropout that is given a rate", lambda s: s.takes_rates)] = (
+        Field(0.01, ge=0, lt=1, description="drop probability on the input")
     )
     image_dropout: Literal["none", "spatial", "cutout", "maxpool"] = Field(
         "none", description="dropout on images or feature maps, which take dropout_rate"
@@ -217,6 +231,9 @@ class DropoutSettings(Options):
     noisy_targets: bool = Field(False, description="keep dropout on in the targets")
     kl_weight: Annotated[float, KL_TERM] = Field(
         1e-4, ge=0, description="weight of variational dropout's KL term in the loss"
+    )
+    adaptive_strength: Annotated[float, Needs("adaptive dropout", lambda s: s.dropout == "adaptive")] = Field(
+        0.006, ge=0, description="weight of adaptive dropout's penalty, as a share of the loss"
     )
     concrete_decay: Annotated[float, CONCRETE] = Field(
         1e-6, ge=0, description="weight of Concrete dropout's weight penalty"
@@ -269,6 +286,9 @@ class UpdateSettings(Options):
     )
     snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
     n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
+    discount_warmup: Annotated[float, REPLAY] = Field(
+        0.0, ge=0, le=1, description="share of the steps over which the discount rises from γ¹⁰ to γ"
+    )
     cut_returns: bool = Field(False, description="end an n-step return before an action that was not greedy")
     tightening: float = Field(0.0, ge=0, description="λ, the weight of the bounds from neighbouring steps")
     tightening_steps: Annotated[int, Needs("tightening", lambda s: s.tightening)] = Field(
@@ -302,6 +322,9 @@ class UpdateSettings(Options):
 
     exploration_hold: int = Field(
         1, ge=1, le=2**20, description="the most steps that a random action is repeated: 1, 2, 4, ..."
+    )
+    novelty_bonus: Annotated[float, REPLAY] = Field(
+        0.0, ge=0, description="the bonus for a new observation until a reward is found, in step costs"
     )
     count_bonus: float = Field(
         0.0, ge=0, description="the exploration bonus of an action that was tried once"
@@ -354,6 +377,10 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         return self.learner != "dqn"
 
     @property
+    def takes_rates(self) -> bool:
+        return self.dropout not in ("none", "adaptive")
+
+    @property
     def has_inner_layer(self) -> bool:
         """Whether there is a layer for `dropout_rate` to act on. A custom network is assumed to have one."""
         return (
@@ -381,16 +408,13 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         return self.burn_in if self.gru_size else 0
 
     @property
-    def learns_alpha(self) -> bool:
-        return self.dropout in ("variational", "variational-b")
-
-    @property
     def needs_images(self) -> bool:
         return self.convolutions != "none" or self.pooling or self.image_dropout != "none"
 
     def with_plain_head(self) -> Self:
         rule = "max" if self.target_rule == "munchausen" else self.target_rule
-        return self.model_copy(update={"distribution": "none", "ensemble_size": 1, "target_rule": rule})
+        plain = {"distribution": "none", "ensemble_size": 1, "center_values": False}
+        return self.model_copy(update=plain | {"target_rule": rule})
 
     def uses(self, name: str) -> bool:
         """Whether this setting has any effect."""
@@ -427,7 +451,7 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
             raise InputError(
                 f"the target network would never be updated: target_every={self.target_every} is above steps"
             )
-        if self.learns_alpha and highest_rate >= 0.5:
+        if self.dropout in VARIATIONAL and highest_rate >= 0.5:
             raise InputError("variational dropout needs rates below 0.5: its KL term holds only for α < 1")
         if self.dropout != "none" and highest_rate and not (self.input_dropout_rate or self.has_inner_layer):
             raise InputError(
@@ -457,7 +481,6 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         return self
 
 
-TRACED = {name for name, x in Settings.model_fields.items() if x.annotation is float} - _marks(
-    Settings, Static
-).keys()
+FLOATS = {name for name, x in Settings.model_fields.items() if x.annotation is float}
+TRACED = FLOATS - _marks(Settings, Static).keys()
 NEEDS: dict[str, Needs] = dict.fromkeys(DeepSettings.model_fields, NETWORK) | _marks(Settings, Needs)

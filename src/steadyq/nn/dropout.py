@@ -16,6 +16,8 @@ from steadyq.nn.kernels import product
 from steadyq.nn.random import normal
 
 CONCRETE_SHARPNESS = 10  # 1 / temperature
+FULLY_NOISY_INPUTS = 64
+ADAPTIVE_DECAY = 2 / 3  # beside the KL term
 
 
 class Dropout(eqx.Module):
@@ -111,6 +113,15 @@ class Variational(LearnedAlpha):
         return product(_jitter(x, self.alpha, key), weight)
 
 
+class Adaptive(Variational):
+    """With weight decay. The learner multiplies the penalty by the noise that there is to memorise."""
+
+    def penalty(self, weight: Array, settings: DropoutSettings) -> Array:
+        # Each input's noise takes a share of the loss, so many inputs must each take less.
+        kl = min(FULLY_NOISY_INPUTS / len(weight), 1) * kl_divergence(self.alpha).sum()
+        return settings.adaptive_strength * (kl + ADAPTIVE_DECAY * jnp.square(weight).sum())
+
+
 class VariationalB(LearnedAlpha):
     """Type B: an α for each weight, with the local reparameterisation."""
 
@@ -178,4 +189,5 @@ DROPOUTS: dict[str, type[Dropout]] = {
     "variational": Variational,
     "variational-b": VariationalB,
     "concrete": Concrete,
+    "adaptive": Adaptive,
 }

@@ -12,7 +12,8 @@ from steadyq.envs.actions import choices_of
 from steadyq.envs.spaces import MAX_ACTIONS, Observation
 from steadyq.nn.branching import combination_values
 from steadyq.nn.heads import ScalarHead
-from steadyq.nn.network import QFunction, QNetwork
+from steadyq.nn.network import QNetwork
+from steadyq.nn.q_function import QFunction
 
 
 class JointView(QFunction):

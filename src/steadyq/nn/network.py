@@ -1,7 +1,6 @@
-"""Q-functions: from observations to values in the environment's reward units."""
+"""The Q-network, put together from its parts."""
 
 import dataclasses
-from abc import abstractmethod
 from operator import itemgetter
 from typing import Any
 
@@ -15,11 +14,12 @@ from steadyq.config.settings import DeepSettings, DropoutSettings, Settings
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.imports import component
 from steadyq.nn.branching import BranchedHead
+from steadyq.nn.centering import Centering
 from steadyq.nn.convolutions import ConvNet
 from steadyq.nn.distributions import DISTRIBUTIONS
 from steadyq.nn.ensemble import EnsembleHead, Prior
 from steadyq.nn.heads import Head, HeadInput, ScalarHead
-from steadyq.nn.inputs import continuous_features, images, inputs, state_indices, without_images
+from steadyq.nn.inputs import continuous_features, images, inputs, without_images
 from steadyq.nn.layers import NETWORKS, Dense
 from steadyq.nn.memory import (
     GRU,
@@ -32,42 +32,13 @@ from steadyq.nn.memory import (
     stacked,
     stacked_spec,
     window_of,
-    with_action,
 )
 from steadyq.nn.munchausen import MunchausenHead
 from steadyq.nn.normalizer import Normalizer
+from steadyq.nn.q_function import QFunction, QTable
 from steadyq.nn.tracing import is_off
 
 RECURRENT, HEAD, WEIGHT_NOISE, PRIOR = range(2, 6)  # which key each of these parts derives
-
-
-class QFunction(eqx.Module):
-    spec: EnvSpec = eqx.field(static=True)
-    head: Head = eqx.field(static=True)
-
-    @abstractmethod
-    def __call__(self, observations: Any, key: Array | None = None) -> Array:
-        """A batch of Q-values. Without a key there is no noise: this is the mean network."""
-
-    def initial_memory(self, batch: int) -> Memory | None:
-        return None
-
-    def step(self, memory: Any, observations: Observation, key: Array | None = None) -> tuple[Array, Any]:
-        """The Q-values for one step of some episodes, and the next memory, which needs `remember`."""
-        return self(observations, key), memory
-
-    def greedy_step(self, memory: Any, observations: Observation) -> tuple[Array, Array, Any]:
-        """The greedy actions, the Q-values, and the memory after those actions."""
-        q, memory = self.step(memory, observations)
-        actions = self.head.greedy(q, observations.mask)
-        return actions, q, self.remember(memory, actions)
-
-    def remember(self, memory: Any, actions: Any) -> Any:
-        return with_action(memory, actions)
-
-    @property
-    def is_noisy(self) -> bool:
-        return False
 
 
 class Model(eqx.Module):
@@ -83,6 +54,7 @@ class QNetwork(QFunction):
 
     params: Any  # the arrays of a `Model`
     normalizer: Normalizer | None
+    centering: Centering | None
     return_range: Array | None  # for C51
     prior: Prior | None
     structure: Model = eqx.field(static=True)  # the rest of the `Model`
@@ -112,12 +84,14 @@ class QNetwork(QFunction):
             params = jax.tree.map(lambda *each: jnp.stack(each), *(arrays for arrays, _ in members))
         normalized = seen.without_images if convolves else seen
         has_prior = settings.ensemble_size > 1 and not is_off(settings.prior_scale)
+        has_support = settings.distribution == "categorical"  # which already lies where the values do
         return cls(
             spec,
             head,
             params,
             Normalizer.init(normalized) if settings.normalize else None,
-            jnp.zeros(2, jnp.float32) if settings.distribution == "categorical" else None,
+            Centering.init() if settings.center_values and not has_support else None,
+            jnp.zeros(2, jnp.float32) if has_support else None,
             Prior(seen, head.outputs, settings.prior_scale, _part_key(key, PRIOR)) if has_prior else None,
             structure,
             settings.members,
@@ -142,10 +116,18 @@ class QNetwork(QFunction):
         if (gru := models[0].gru) and isinstance(observations, Window):
             outputs[0], hidden = gru(outputs[0], observations, _part_key(key, RECURRENT))
         if self.prior:
-            prior = self.prior(predicted_rows(observations, self._flat(x)))
+            prior = self.prior(self.flat_inputs(observations))
             outputs = [each + prior for each in outputs]
-        scales = self.reward_scale, observations.mask, self.return_range
-        return self.head.predict(HeadInput(outputs, models[0].head, *scales, _part_key(key, HEAD))), hidden
+        given = HeadInput(
+            outputs,
+            models[0].head,
+            self.reward_scale,
+            observations.mask,
+            self.return_range,
+            _part_key(key, HEAD),
+            self.centering and self.centering.value,
+        )
+        return self.head.predict(given), hidden
 
     def last_hidden(self, observations: Seen) -> Array:
         """What the last layer of a built-in torso reads."""
@@ -159,16 +141,17 @@ class QNetwork(QFunction):
         x = inputs(flat_spec, features, self.normalizer) if flat_spec.parts else None
         return (images(spec, seen), x) if self._convolves else x
 
-    def _flat(self, torso_input: Any) -> Array:
-        if not self._convolves:
-            return torso_input
-        pixels, features = torso_input
-        parts = stacked_spec(self.spec, self.window).images
-        flat = [
-            x.reshape(x.shape[0], part.features) / part.pixel_max
-            for part, x in zip(parts, pixels, strict=True)
-        ]
-        return jnp.concatenate(flat if features is None else [*flat, features], axis=1)
+    def flat_inputs(self, observations: Seen) -> Array:
+        """All that the torso reads, with a row for each prediction."""
+        x = self._torso_input(observations)
+        if self._convolves:
+            pixels, features = x
+            flat = [
+                image.reshape(image.shape[0], part.features) / part.pixel_max
+                for part, image in zip(self.seen_spec.images, pixels, strict=True)
+            ]
+            x = jnp.concatenate(flat if features is None else [*flat, features], axis=1)
+        return predicted_rows(observations, x)
 
     def _perturbed(self, key: Array | None) -> QNetwork:
         if key is None or not self.has_weight_noise:
@@ -202,8 +185,13 @@ class QNetwork(QFunction):
 
     def _stacked(self, observations: Seen) -> tuple[EnvSpec, Observation]:
         if isinstance(observations, Window):
-            return stacked_spec(self.spec, self.window), stacked(self.spec, observations)
+            return self.seen_spec, stacked(self.spec, observations)
         return self.spec, observations
+
+    @property
+    def seen_spec(self) -> EnvSpec:
+        """Of what the torso reads, which includes any earlier steps."""
+        return stacked_spec(self.spec, self.window)
 
     @property
     def _convolves(self) -> bool:
@@ -243,20 +231,6 @@ class QNetwork(QFunction):
         return model.torso.metrics() | {
             f"{name}_{depth}": x for depth, layer in layers for name, x in layer.dropout.metrics().items()
         }
-
-
-class QTable(QFunction):
-    """The mean of one or more tables with a row for each state."""
-
-    tables: Array  # of shape (states, tables, actions)
-
-    @classmethod
-    def init(cls, learner: str, spec: EnvSpec) -> QTable:
-        shape = spec.states, 2 if learner == "double-q-learning" else 1, spec.actions
-        return cls(spec, ScalarHead(spec.actions), jnp.zeros(shape, jnp.float32))
-
-    def __call__(self, observations: Observation, key: Array | None = None) -> Array:
-        return self.tables.at[state_indices(self.spec, observations)].get(mode="promise_in_bounds").mean(1)
 
 
 def abstract_q_function(settings: Settings, spec: EnvSpec) -> QFunction:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from steadyq.errors import InputError
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 
 Weights = Mapping[str, Any]
 

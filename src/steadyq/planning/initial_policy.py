@@ -37,16 +37,15 @@ class InitialPolicy(NamedTuple):
     @property
     def inherited(self) -> dict[str, Any]:
         """The settings that the weights and their Q-values depend on."""
-        names = {*ArchitectureSettings.model_fields, *ActionSettings.model_fields, *MEANING_OF_Q}
-        return {name: getattr(self.settings, name) for name in names} | {"epsilon_start": EPSILON_START}
+        layout = self.settings.values(ArchitectureSettings) | self.settings.values(ActionSettings)
+        return layout | self.settings.model_dump(include={*MEANING_OF_Q}) | {"epsilon_start": EPSILON_START}
 
     def kept_by(self, method: str) -> dict[str, Any]:
         """If the user changed a size that the policy's method sets, that holds wherever it is named again."""
         if not parts(self.method) <= parts(method):
             return {}
-        _, base, chosen = SettingLayers.of(self.method, {})
-        names = {**base.defaults, **base.changes, **chosen}.keys() & ArchitectureSettings.model_fields.keys()
-        return {name: getattr(self.settings, name) for name in names}
+        fixed = SettingLayers.of(self.method, {}).fixed
+        return {name: x for name, x in self.settings.values(ArchitectureSettings).items() if name in fixed}
 
     def task_settings(self, env: Source) -> dict[str, Any]:
         """How its task was set up, if `env` is the same environment."""

@@ -18,7 +18,7 @@ from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.errors import RunError
 from steadyq.nn.memory import reset_memory
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
 from steadyq.training.budget import Budget

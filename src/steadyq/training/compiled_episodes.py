@@ -12,7 +12,7 @@ from steadyq.config.settings import Settings
 from steadyq.envs.base import JaxEnv, observe, step_env
 from steadyq.envs.spaces import Observation
 from steadyq.nn.memory import Memory
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.training.budget import EPISODES, MAX_EPISODES, SHORTEST_CUT, Budget
 from steadyq.training.driver import Rollouts
 from steadyq.training.history import Evaluation

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from steadyq.agent.build import AgentState
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.training.budget import Budget
 from steadyq.training.history import Evaluation, History
 

@@ -11,7 +11,7 @@ from jax import Array
 from steadyq.agent.build import AgentState, build_agent
 from steadyq.config.settings import Settings
 from steadyq.envs.tasks import Task
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
 from steadyq.training.budget import (

@@ -17,7 +17,7 @@ from steadyq.envs.spaces import Observation
 from steadyq.envs.tasks import Task
 from steadyq.envs.vector import EnvFailure
 from steadyq.nn.memory import reset_memory
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
 from steadyq.training.budget import EPISODES, Budget

@@ -24,7 +24,7 @@ from steadyq.config.settings import Settings
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.nn.memory import Memory
-from steadyq.nn.network import QFunction
+from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
 from steadyq.training.driver import batch_map, round_up
 

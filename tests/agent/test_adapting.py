@@ -19,7 +19,7 @@ from steadyq.nn.dropout import kl_divergence
 from steadyq.nn.network import QNetwork
 from steadyq.streams import Stream
 
-from probes import box_spec, resolve, small
+from probes import box_spec, planned, resolve, small
 
 KEY = Stream.WEIGHTS.key(0)
 STATES = EnvSpec.of(gym.spaces.Discrete(100), gym.spaces.Discrete(2), False)
@@ -62,10 +62,15 @@ def test_the_discount_warms_up_and_then_stays():
     assert found == pytest.approx([0.99**10, 0.99 ** np.sqrt(10), 0.99, 0.99], rel=1e-5)
 
 
+def test_the_discount_does_not_warm_up_without_a_replay():
+    assert build_agent(resolve("pqn", {"discount_warmup": 0.4}), STATES).discount(0) == 0.99
+
+
 def test_listed_states_are_counted_exactly():
     states = np.random.default_rng(0).geometric(0.1, 500).clip(0, 99).astype(np.int32)
     network, visits = visits_of(STATES, states)
     counts = Counter(states.tolist())
+    assert visits.first_visits == pytest.approx(len(counts))
     expected = [max(counts[state], 1) ** -0.5 for state in range(100)]
     np.testing.assert_allclose(
         visits.rarity(network, observed(np.arange(100, dtype=np.int32))), expected, 1e-6
@@ -125,3 +130,8 @@ def test_the_adaptive_penalty_is_a_share_of_the_loss_and_only_on_the_input():
 def test_tightening_refuses_what_would_make_its_bounds_wrong(setting):
     with pytest.raises(InputError, match=f"tightening cannot have {setting}"):
         small("tightening", **{setting: 0.5})
+
+
+def test_adaptive_dropout_is_refused_where_there_are_only_pixels():
+    with pytest.raises(InputError, match="adaptive dropout leaves pixels alone"):
+        planned("ALE/Pong-v5", "adaptive+thompson", 1, {})

@@ -86,9 +86,8 @@ def test_a_bad_space_is_refused_at_once(options, message, tmp_path, capsys):
 @pytest.mark.long
 def test_a_tuning_goes_on_with_the_method_as_it_was_when_it_began(tmp_path, monkeypatch):
     options = {"seeds": 1, "confirm": 1, "steps": 1_100, "out": tmp_path, "quiet": True}
-    options["space"] = {"learning_rate": (1e-4, 1e-2)}
     steadyq.tune("CartPole-v1", "dqn", trials=2, **options)
-    monkeypatch.setitem(BASES, "dqn", steadyq.Method("As a later release has it", {"n_step": 3}))
+    monkeypatch.setitem(BASES, "dqn", steadyq.Method("Later", {"n_step": 3, "learning_rate": 0.1}))
     tuning = steadyq.tune("CartPole-v1", "dqn", trials=3, **options)
     assert [each.settings.n_step for each in Records.open(Folder(tmp_path / "trials")).experiments] == [1] * 3
     assert tuning.best["n_step"] == 1

@@ -120,12 +120,14 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         novelty_bonus=None
         if is_off(settings.novelty_bonus)
         else NoveltyBonus(settings.novelty_bonus, horizon),
-        counts_visits=settings.replay and (learner.penalty_adapts or not is_off(settings.novelty_bonus)),
+        counts_visits=learner.penalty_adapts or not is_off(settings.novelty_bonus),
         batch_size=settings.batch_size,
         demonstrated_rows=-(-settings.batch_size // (2 * parts)) * parts,
         n_step=settings.n_step,
         gamma=settings.gamma,
-        discount=partial(discount, settings.gamma, settings.discount_warmup, horizon),
+        discount=partial(
+            discount, settings.gamma, settings.discount_warmup if settings.replay else 0.0, horizon
+        ),
         train_every=settings.train_every,
         gradient_steps=settings.gradient_steps,
         clip_rewards=settings.clip_rewards,

@@ -57,6 +57,9 @@ class DqnState(NamedTuple):
     def actor(self) -> Actor:
         return Actor(self.seed, self.network, self.bonus)
 
+    def with_new_share(self, batch: Batch, step: Array) -> Batch:
+        return batch._replace(new_share=self.visits.new_share(step)) if self.visits else batch
+
     def end_episodes(self) -> DqnState:
         """As if every episode in progress had just been truncated."""
         returns = self.returns and self.returns.end_episodes()
@@ -195,7 +198,8 @@ class DqnAgent:
         step = state.replay.next_step
 
         def sample(key: Array) -> Batch:
-            return self._batch(state, state.replay, state.replay.sample(self.batch_size, key), step)
+            slots = state.replay.sample(self.batch_size, key)
+            return state.with_new_share(self._batch(state.replay, slots, step), step)
 
         return learner_metrics(self.learner, state.learner, sample, self.variance_sources, key)
 
@@ -204,12 +208,10 @@ class DqnAgent:
         key = Stream.SCALING.key(state.seed)
         return weights_of(state.network) | last_layer_moments(state.network, state.replay, key)
 
-    def _batch(self, state: DqnState, replay: Replay, slots: Array, step: Array, weight: Any = 1.0) -> Batch:
+    def _batch(self, replay: Replay, slots: Array, step: Array, weight: Any = 1.0) -> Batch:
         if self.sequences:
-            batch = self.sequences.batch(replay, slots, self.n_step, self.discount(step))
-        else:
-            batch = replay.windows(slots, self.n_step, self.discount(step))._replace(weight=weight)
-        return batch._replace(new_share=state.visits.new_share(step)) if state.visits else batch
+            return self.sequences.batch(replay, slots, self.n_step, self.discount(step))
+        return replay.windows(slots, self.n_step, self.discount(step))._replace(weight=weight)
 
     def _replay_of(self, demonstrations: Transition) -> Replay:
         def add(replay: Replay, step: Transition) -> tuple[Replay, None]:
@@ -218,8 +220,8 @@ class DqnAgent:
         size = 2 * len(demonstrations.reward) + self.make_replay(0, 1).depth + 1
         return jax.lax.scan(add, self.make_replay(size, 1), demonstrations)[0]
 
-    def _demonstrated(self, state: DqnState, demonstrations: Replay, step: Array, key: Array) -> Batch:
-        batch = self._batch(state, demonstrations, demonstrations.sample(self.demonstrated_rows, key), step)
+    def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
+        batch = self._batch(demonstrations, demonstrations.sample(self.demonstrated_rows, key), step)
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
         return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
 
@@ -231,7 +233,7 @@ class DqnAgent:
             slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, key)
         else:
             slots, weight = replay.sample(self.batch_size, key), 1.0
-        batch = self._batch(state, replay, slots, step, weight)
+        batch = self._batch(replay, slots, step, weight)
         if self.novelty_bonus and state.visits:
             batch = self.novelty_bonus(state.visits, state.network, batch, step)
         if self.tightening and state.returns:
@@ -248,10 +250,9 @@ class DqnAgent:
     ) -> DqnState:
         number = step * self.gradient_steps + index
         (minibatch, slots), key = draw(state, number), Stream.DROPOUT.key(state.seed, number)
-        minibatches = [minibatch]
+        minibatches = [minibatch._replace(batch=state.with_new_share(minibatch.batch, step))]
         if demonstrations:
-            sample_key = Stream.DEMONSTRATIONS.key(state.seed, number)
-            shown = self._demonstrated(state, demonstrations, step, sample_key)
+            shown = self._demonstrated(demonstrations, step, Stream.DEMONSTRATIONS.key(state.seed, number))
             minibatches.append(
                 self.learner.minibatch(state.learner, shown, Stream.TARGETS.key(state.seed, number))
             )

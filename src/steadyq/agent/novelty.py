@@ -71,7 +71,8 @@ class Visits(NamedTuple):
     def add(self, network: QNetwork, seen: Seen, rewards: Array, step: Array) -> Visits:
         cells = self._cells(network, seen)
         counts = self.counts.at[cells].add(1, mode="promise_in_bounds")
-        first_visits = self.first_visits + (counts[cells] == 1).sum()
+        # Environments that enter an empty cell together share its first visit.
+        first_visits = self.first_visits + ((self.counts[cells] == 0) / counts[cells]).sum()
         return self._replace(
             counts=counts, first_visits=first_visits, rewards=self.rewards.add(rewards, step)
         )

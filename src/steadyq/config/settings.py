@@ -70,6 +70,9 @@ TABLE = Needs("a table", lambda s: s.is_tabular)
 RECURRENT = Needs("recurrent", lambda s: s.gru_size)
 REPLAY = Needs("a replay", lambda s: s.replay and not s.is_tabular)
 SCALAR = Needs("a network without a distribution", lambda s: s.distribution == "none" and not s.is_tabular)
+WITHOUT_SUPPORT = Needs(
+    "a network without c51", lambda s: s.distribution != "categorical" and not s.is_tabular
+)
 MUNCHAUSEN = Needs("munchausen", lambda s: s.target_rule == "munchausen")
 IMITATION = Needs("a teacher or demonstrations", lambda s: s.teacher or s.demonstrations is not None)
 CONCRETE = Needs("Concrete dropout", lambda s: s.dropout == "concrete")
@@ -178,7 +181,7 @@ class ArchitectureSettings(Options):
     pooling: bool = Field(False, description="the version of those layers with 2 × 2 max-pooling")
     layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
-    center_values: bool = Field(
+    center_values: Annotated[bool, WITHOUT_SUPPORT] = Field(
         False, description="learn Q-values as differences from a running estimate of their mean"
     )
     dueling: bool = Field(False, description="split Q into a value and advantages")

@@ -31,7 +31,7 @@ def fingerprint(method: str, settings: Settings, spec: EnvSpec) -> str | None:
         q, _ = state.network.step(state.network.initial_memory(3), spec.blank(3))
         if q.shape != (3, *spec.q_shape):
             raise InputError(f"for 3 observations and {spec.actions} actions, Q has shape {q.shape}")
-        has_rate = settings.dropout != "none" and settings.dropout_rate
+        has_rate = settings.dropout == "adaptive" or (settings.takes_rates and settings.dropout_rate)
         if has_rate and settings.network != "mlp" and not state.network.is_noisy:
             raise InputError("its network has no steadyq.Dense with a rate, so dropout would have no effect")
         if settings.weight_noise and not state.network.has_weight_noise:

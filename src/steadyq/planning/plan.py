@@ -211,6 +211,8 @@ def _check_fit(env: Environment, method: str, settings: Settings, task: Task, sp
     task.spec.check_compatible(task.evaluation_spec, settings.is_tabular)
     if settings.convolutions != "none" and not spec.images:
         raise InputError(f"convolutions need images, and {env.label} shows none")
+    if settings.dropout == "adaptive" and settings.convolutions != "none" and not spec.without_images.parts:
+        raise InputError(f"adaptive dropout leaves pixels alone, and {env.label} shows nothing else")
     if settings.num_envs > 1 and task.sharing is Sharing.MACHINE:
         raise InputError(f"num_envs must be 1: only one copy of {env.label} can run on a machine")
     frames = spec.parts[0].frames + settings.window - 1 + settings.burn_in_steps

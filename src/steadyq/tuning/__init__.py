@@ -59,8 +59,11 @@ def tune(
             environment = Environment(env, name_of(env), explicit, components=objects)
             method = method or default_method(environment)
             (untuned,) = plan([Request(environment, (), method)])
-            spans = read_space(default_space(untuned.settings, explicit) if space is None else space)
-            _check_space(spans, environment, untuned)
+            if space is None and folder is not None and REQUEST in folder:  # the default may have changed
+                spans = stored_request(folder).space
+            else:
+                spans = read_space(default_space(untuned.settings, explicit) if space is None else space)
+                _check_space(spans, environment, untuned)
         request = TuningRequest(
             env=environment.label,
             source=env if isinstance(env, str) else None,

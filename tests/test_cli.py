@@ -63,7 +63,8 @@ from steadyq.envs.catalogue import BUILT_IN, MINATAR, PORTS
 def test_a_mistake_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(command.split()) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    # A busy machine may take long enough for a line of progress.
+    (line,) = (x for x in capsys.readouterr().err.splitlines() if "Still checking" not in x)
     assert message in line
     assert not any(tmp_path.iterdir())
 

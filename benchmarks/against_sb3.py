@@ -1,15 +1,13 @@
-"""The Gymnasium driver and `steady` beside Stable-Baselines3. Needs `make peers` and the extra box2d."""
+"""The Gymnasium driver beside Stable-Baselines3. Needs `make peers` and the extra box2d."""
 
 import json
 import time
-import timeit
 
 import gymnasium as gym
-import numpy as np
 
 import steadyq
 
-from timing import cpu_seconds, run_parts, run_peer, updates_per_second
+from timing import cpu_seconds, run_parts, updates_per_second
 
 ON_GYMNASIUM = "--settings", json.dumps({"env_backend": "gymnasium"})
 
@@ -39,28 +37,5 @@ def slow_environment():
     print(f"\nAt 1 ms a step, {(cpu_seconds() - cpu) / (time.perf_counter() - clock):.2f} cores are busy.")
 
 
-def solved_seed():
-    """Each at its recommended settings. Only steadyq's time includes start-up and scoring."""
-    seeds, start = range(1_000, 1_008), cpu_seconds()
-    results = steadyq.train("CartPole-v1", seeds=seeds, eval_every=50_000, eval_episodes=100, quiet=True)
-    ours = results.metrics.eval_return.to_numpy(), cpu_seconds() - start
-    reports = run_peer("sb3_zoo", 50_000, seeds=seeds, pinned=True)
-    theirs = (
-        np.concatenate([each["scores"] for each in reports]),
-        sum(each["cpu_seconds"] for each in reports),
-    )
-
-    policy, observation = results.policy(), np.zeros(4, np.float32)
-    predicting = min(timeit.repeat(lambda: policy.predict(observation), number=1_000)) / 1_000
-    print("\n| | Solved | Mean (SD) | CPU s per solved seed | `predict`, µs |\n|---|---|---|---|---|")
-    for name, (scores, seconds), predict in (
-        ("steady", ours, predicting),
-        ("Stable-Baselines3", theirs, min(each["predict_seconds"] for each in reports)),
-    ):
-        solved, spread = (scores >= 475).sum(), f"{scores.mean():.0f} ({scores.std(ddof=1):.0f})"
-        cost = seconds / solved
-        print(f"| {name} | {solved} of {len(scores)} | {spread} | {cost:.1f} | {predict * 1e6:.0f} |")
-
-
 if __name__ == "__main__":
-    run_parts(__doc__, driver, slow_environment, solved_seed)
+    run_parts(__doc__, driver, slow_environment)

@@ -88,8 +88,10 @@ def beside_rejax():
     """PQN at its authors' settings for CartPole, in turns. It needs `make peers`."""
     own, rollouts = step_timer("pqn"), 50
     for _ in range(3):
-        (report,) = run_peer("rejax_pqn", rollouts * 2_048, seeds=[0], pinned=True)
-        ours, theirs = mean(own() for _ in range(rollouts)), 1e6 * report["seconds"] / (rollouts * 2_048)
+        (report,) = run_peer(
+            "rejax_solving", rollouts * 2_048, "--method", "pqn-authors", seeds=[0], pinned=True
+        )
+        ours, theirs = mean(own() for _ in range(rollouts)), 1e6 * report["cpu_seconds"] / (rollouts * 2_048)
         print(f"A step of PQN takes {ours:.1f} µs, and {theirs:.1f} in rejax", flush=True)
 
 

@@ -51,20 +51,20 @@ from steadyq.envs.catalogue import BUILT_IN, MINATAR, PORTS
         ("train CartPole-v1 spatial", "observations that are images"),
         ("train ALE/Pong-v5 spatial+cutout", "conflict"),
         ("train ALE/Pongg-v5", "the nearest is 'ALE/Pong-v5'"),
-        ("train ALE/Pong-v5 --max-memory 6", "needs about 7.6"),
+        ("train ALE/Pong-v5 --max-memory 6", "needs about 7.8"),
         ("train caf\udcc3\udca9:make", "set PYTHONUTF8=1"),
         ("paper --steps 10", "nothing would be learned"),
         ("report nowhere", "nowhere does not exist"),
         ("report .", "is an empty folder"),
         ("resume .", "no study.json"),
-        ("train CartPole-v1 --steps 900000000 --buffer-size 900000000 --max-memory 8", "needs about 26.5 GB"),
+        ("train CartPole-v1 --steps 900000000 --buffer-size 900000000 --max-memory 8", "needs about 30.1 GB"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("steadyq.executors.runner.SECONDS_BETWEEN_LINES", 600)  # even on a busy machine
     assert main(command.split()) == 2
-    # A busy machine may take long enough for a line of progress.
-    (line,) = (x for x in capsys.readouterr().err.splitlines() if "Still checking" not in x)
+    (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not any(tmp_path.iterdir())
 

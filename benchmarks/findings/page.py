@@ -64,9 +64,6 @@ def across_tasks(study, cell):
 def tables():
     return {env: comparison_table(env) for env in read("comparison").env.unique()} | {
         "rates": across_tasks("rates", lambda row: estimate(row, "mean")),
-        "ablation": across_tasks(
-            "ablation", lambda row: f"{judged(row, 'mean', 'policy')} ({number(row['worst_seed'])})"
-        ),
     }
 
 
@@ -85,7 +82,7 @@ def plot_seeds(axes, seeds, column, colour_of):
 
 
 def comparison_figure():
-    colours = {"dqn": BLACK, "steady": GREEN} | dict.fromkeys(DROPOUTS, RED)
+    colours = {"dqn": BLACK, "combined": GREEN} | dict.fromkeys(DROPOUTS, RED)
     envs, png = split(read("comparison-seeds"), "env"), io.BytesIO()
     with style.context(["default", STYLE]):
         figure = Figure(figsize=(10, 5.2), layout="constrained")

@@ -52,9 +52,11 @@ def winners(results, scores):
 def write_comparison(experiments):
     envs = tomllib.loads((HERE / "tuning.toml").read_text())["envs"]
     for experiment in experiments:
-        envs[experiment.env].setdefault("methods", {})[experiment.names] = {
-            name: getattr(experiment.settings, name) for name in TUNED if experiment.settings.uses(name)
-        }
+        tuned = {name: getattr(experiment.settings, name) for name in TUNED if experiment.settings.uses(name)}
+        label, own = experiment.names, {}
+        if experiment.sweep.method == "combined":
+            label, own = "combined", {"method": experiment.names} | experiment.own
+        envs[experiment.env].setdefault("methods", {})[label] = own | tuned
     heading = "# Each method's best trial in tuning.toml, on fresh seeds. run.py writes this file.\n"
     (HERE / "comparison.toml").write_text(
         heading + tomli_w.dumps({"eval_episodes": 10, "seeds": FRESH_SEEDS, "envs": envs})
@@ -63,6 +65,6 @@ def write_comparison(experiments):
 
 if __name__ == "__main__":
     write_comparison(winners(*study("tuning")))
-    for name in "comparison", "sensitivity", "ablation", "rates":
+    for name in "comparison", "sensitivity", "rates":
         results, _ = study(name)
         write(name, results.summary.filter(regex=f"^({SUMMARY})$"))

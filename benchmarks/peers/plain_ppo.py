@@ -3,9 +3,6 @@
 Prints each seed's greedy score on 100 episodes, and the CPU seconds of training, compilation apart.
 """
 
-import json
-import time
-
 import flax.linen as nn
 import gymnax
 import jax
@@ -108,7 +105,5 @@ def score(weights):
     return jax.lax.scan(act, (reset(keys[0], env_params), jnp.ones(100, bool)), keys[1:])[1].sum(0).mean()
 
 
-program, start = jax.jit(train).lower(0).compile(), time.process_time()
-trained = jax.block_until_ready([program(seed) for seed in request.seeds])
-seconds = time.process_time() - start
-print(json.dumps({"scores": [float(score(weights)) for weights in trained], "cpu_seconds": seconds}))
+program = jax.jit(train).lower(0).compile()
+work.report_solving(request, lambda seed: jax.block_until_ready(program(seed)), score)

@@ -41,6 +41,14 @@ def report(request, seconds):
     print(json.dumps({"updates": updates, "seconds": seconds}))
 
 
+def report_solving(request, train, score):
+    """The CPU seconds that `train` takes on the seeds, and the score of each seed's policy."""
+    start = time.process_time()
+    trained = [train(seed) for seed in request.seeds]
+    seconds = time.process_time() - start
+    print(json.dumps({"scores": [float(score(each)) for each in trained], "cpu_seconds": seconds}))
+
+
 @contextmanager
 def timed(request):
     """Wraps the training of all seeds, after compilation."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import poisson
 
 from benchmarks.suite import tasks
-from benchmarks.suite.run import HALVES, read_study
+from benchmarks.suite.studies import HALVES, read_study
 from examples import inventory, stores
 
 STEPS = 100_000  # for each estimate

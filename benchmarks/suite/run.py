@@ -1,7 +1,7 @@
-"""Train a method on the suite, and print the share of the way from random play to each task's reference.
+"""Train on the suite, and print each score as a share of the way from random play to the task's reference.
 
 In the repository's root: python -m benchmarks.suite.run
-It needs the extras dev and box2d, and goes on from where it stopped.
+It needs the extras dev and box2d, and goes on from where it stopped. The scores are written to results/.
 """
 
 import argparse
@@ -11,45 +11,72 @@ from pathlib import Path
 import pandas as pd
 
 import steadyq
+from benchmarks.suite.studies import HALVES, HERE, RESULTS, read_study
 
-HERE = Path(__file__).parent
-RESULTS = HERE / "results"
-HALVES = "tuning", "held-out"
+RUNS = Path("runs/suite")
 SOLVED = 0.9
+TASKS = pd.DataFrame({label: task for half in HALVES for label, task in read_study(half)["envs"].items()}).T
 
 
-def read_study(half):
-    return tomllib.loads((HERE / f"{half}.toml").read_text())
-
-
-def final_scores(study, folder):
+def final_scores(study, name):
     """Each seed's mean over its last evaluation and its test."""
-    if folder.exists():
+    if (folder := RUNS / name).exists():
         results = steadyq.resume(folder, quiet=True)
     else:
         results = steadyq.run(study, out=folder, quiet=True)
     episodes = results.episodes.query("kind != 'train'")
-    last = episodes[episodes.step == episodes.groupby("env").step.transform("max")]
-    return last.groupby(["env", "seed"], sort=False)["return"].mean()
+    last = episodes[episodes.step == episodes.groupby(["env", "method"]).step.transform("max")]
+    return last.groupby(["env", "method", "seed"], sort=False)["return"].mean().reset_index(name="score")
 
 
-def table(study, scores):
-    rows = []
-    for label, task in study["envs"].items():
-        random, reference = task["score_range"]
-        shares = (scores[label] - random) / (reference - random)
-        solved = f"{(shares >= SOLVED).sum()} of {len(shares)}"
-        rows.append([label, f"{task.get('steps', study['steps']):,}", solved, shares.mean(), shares.min()])
-    return pd.DataFrame(rows, columns=["Task", "Steps", "Seeds solved", "Mean share", "Worst"])
+def saved(scores, name):
+    scores.to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.5g")
+    return scores
+
+
+def shares(scores):
+    random, reference = (scores.env.map(TASKS.score_range.str[end]).astype(float) for end in (0, 1))
+    return (scores.score - random) / (reference - random)
+
+
+def print_table(table):
+    rows = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    for row in rows:
+        print("|", " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in row), "|", flush=True)
+
+
+def summary(scores):
+    by_task = shares(scores).groupby(scores.env, sort=False, observed=True)
+    solved = by_task.agg(lambda each: f"{(each >= SOLVED).sum()} of {len(each)}")
+    return pd.DataFrame({"Solved": solved, "Mean": by_task.mean(), "Worst": by_task.min()})
+
+
+def beside_ppo(scores):
+    ours, ppo = summary(scores), summary(pd.read_csv(RESULTS / "sb3-ppo.csv"))
+    table = ours.join(ppo[["Solved", "Mean"]], rsuffix=", PPO")
+    table.insert(0, "Steps", TASKS.steps.map("{:,}".format))
+    print_table(table.reset_index(names="Task"))
+    shortfall = (1 - table[["Mean", "Mean, PPO"]]).clip(lower=0).mean()
+    print("\nThe mean shortfall is {:.3f}, and PPO's {:.3f}.\n".format(*shortfall))
+
+
+def ablation():
+    study = read_study("tuning") | tomllib.loads((HERE / "ablation.toml").read_text())
+    scores = saved(final_scores(study, "ablation"), "ablation")
+    table = shares(scores).groupby([scores.method, scores.env], sort=False).mean().unstack(sort=False)
+    print_table(table.assign(Mean=table.mean(axis=1)).reset_index(names=""))
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=HALVES, default=HALVES)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", nargs="+", choices=[*HALVES, "ablation"], default=HALVES)
     parser.add_argument("--method", default="steady")
-    parser.add_argument("--seeds", default="1000-1009", help="for the final recipe; tune on others")
+    parser.add_argument("--seeds", help="to tune on; the published ones are 1000-1009")
     request = parser.parse_args()
-    for half in request.only:
-        study = read_study(half) | {"methods": [request.method], "seeds": request.seeds}
-        scores = final_scores(study, Path("runs/suite", f"{half}-{request.method}-{request.seeds}"))
-        print(table(study, scores).to_string(index=False, float_format="%.2f"), flush=True)
+    for half in (name for name in HALVES if name in request.only):
+        study = read_study(half) | {"methods": [request.method], "seeds": request.seeds or "1000-1009"}
+        name = f"{half}-{request.method}"
+        scores = final_scores(study, f"{name}-{study['seeds']}")
+        beside_ppo(scores if request.seeds else saved(scores, name))
+    if "ablation" in request.only:
+        ablation()

@@ -9,6 +9,7 @@ import csv
 from itertools import product
 
 import gymnasium as gym
+import numpy as np
 import torch
 from minigrid.wrappers import ImgObsWrapper, OneHotPartialObsWrapper
 from sb3_contrib import MaskablePPO
@@ -20,7 +21,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
-from benchmarks.suite.run import HALVES, RESULTS, read_study
+from benchmarks.suite.studies import HALVES, RESULTS, read_study
 
 SEEDS, COPIES = range(1_000, 1_003), 8
 
@@ -31,8 +32,10 @@ def make(name, **kwargs):
         env = ImgObsWrapper(OneHotPartialObsWrapper(env))
     if "Taxi" in name:
         env = ActionMasker(env, lambda env: env.unwrapped.action_mask(env.unwrapped.s))
-    is_category = isinstance(env.observation_space, gym.spaces.Discrete)
-    return env if is_category else gym.wrappers.FlattenObservation(env)
+    if isinstance(env.observation_space, gym.spaces.Discrete):
+        return env
+    # Its buffer has the observations' type, and integers would truncate them once they are normalised.
+    return gym.wrappers.DtypeObservation(gym.wrappers.FlattenObservation(env), np.float32)
 
 
 def normalized(name, seed, training, **kwargs):
@@ -40,13 +43,15 @@ def normalized(name, seed, training, **kwargs):
     return VecNormalize(envs, training, norm_obs=isinstance(envs.observation_space, gym.spaces.Box))
 
 
-def score(task, steps, seed):
+def score(task, seed):
     envs = normalized(task["env"], 100 * seed, True)
     tests = normalized(task["env"], 100 * seed + COPIES, False, **task.get("eval_env_kwargs", {}))
     kind, evaluate = (MaskablePPO, evaluate_masked) if is_masking_supported(envs) else (PPO, evaluate_policy)
-    model = kind("MlpPolicy", envs, n_steps=2_048 // COPIES, seed=100 * seed, device="cpu").learn(steps)
+    model = kind("MlpPolicy", envs, n_steps=2_048 // COPIES, seed=100 * seed, device="cpu")
+    model.learn(task["steps"])
     sync_envs_normalization(envs, tests)
-    return evaluate(model, tests, 2 * task["eval_episodes"])[0]
+    samples = "MiniGrid" in task["env"]  # as RL Zoo scores it, since the likeliest action can get stuck
+    return evaluate(model, tests, 2 * task["eval_episodes"], deterministic=not samples)[0]
 
 
 if __name__ == "__main__":
@@ -56,7 +61,4 @@ if __name__ == "__main__":
         for seed, study in product(SEEDS, map(read_study, HALVES)):
             for label, task in study["envs"].items():
                 if (label, seed) not in done:
-                    print(
-                        f"{label},{seed},{score(task, task.get('steps', study['steps']), seed):.5g}",
-                        file=file,
-                    )
+                    print(f"{label},{seed},{score(task, seed):.5g}", file=file)

@@ -23,7 +23,7 @@ def test_epsilon_decays_linearly(step, expected):
 
 def test_the_other_schedules_keep_their_final_values_past_the_horizon():
     agent, steps = (
-        build_agent(resolve("steady+prioritized", {"steps": 10_000}), SPEC),
+        build_agent(resolve("steady+prioritized", {"steps": 10_000, "learning_rate": 2e-3}), SPEC),
         [0, 5_000, 10_000, 30_000],
     )
     assert [agent.learner.learning_rate(step) for step in steps] == pytest.approx([2e-3, 1e-3, 0, 0])
@@ -45,13 +45,13 @@ def test_actions_have_the_epsilon_greedy_frequencies(mask, frequencies):
 @pytest.mark.parametrize(("hold", "num_envs"), [(1, 1), (32, 1), (32, 5)])
 def test_each_environment_repeats_its_own_random_actions_at_the_same_overall_rate(hold, num_envs):
     settings = resolve(
-        "dqn", {"exploration_hold": hold, "num_envs": num_envs, "epsilon_start": 0.1, "epsilon_end": 0.1}
+        "dqn", {"exploration_hold": hold, "num_envs": num_envs, "epsilon_start": 0.3, "epsilon_end": 0.3}
     )
     perturb = jax.vmap(build_agent(settings, SPEC).exploration.perturb, (None, None, 0))
     by_env = (
         np.asarray(jax.jit(perturb)(jnp.eye(10)[0], 0, jnp.arange(400_000)).argmax(1)).reshape(-1, num_envs).T
     )
-    assert (by_env != 0).mean() == pytest.approx(0.09, abs=0.005)
+    assert (by_env != 0).mean() == pytest.approx(0.27, abs=0.005)
     blocks = by_env.reshape(-1, 32)
     assert ((blocks != 0) & (blocks == blocks[:, :1])).all(1).any() == (hold == 32)
     assert (abs(np.corrcoef(by_env != 0) - np.eye(num_envs)) < 0.05).all()

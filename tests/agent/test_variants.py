@@ -69,7 +69,7 @@ def test_averaged_maximises_the_mean_of_the_snapshots_that_exist():
 def test_priorities_by_hand():
     agent = build_agent(resolve("prioritized", {"buffer_size": 300}), SPEC)
     sampler = agent.sampler
-    tree = sampler.update(sampler.init(300), jnp.array([0, 17, 299]), jnp.array([1, 2, 4]) * (1 - FLOOR / 2))
+    tree = sampler.update(sampler.init(300), jnp.array([0, 17, 299]), jnp.array([1, -2, 4]) * (1 - FLOOR / 2))
     slots, weights = sampler.sample(tree, 60_000, 0, KEY)
     drawn, first, counts = np.unique(slots, return_index=True, return_counts=True)
     assert drawn.tolist() == [0, 17, 299]

@@ -83,14 +83,9 @@ def test_bias_is_in_clipped_rewards_and_the_score_is_not():
 
 
 def test_atari_has_the_standard_settings_and_a_byte_for_each_pixel():
-    (experiment,) = planned("ALE/Pong-v5", (), 1, {})
+    (experiment,) = planned("ALE/Pong-v5", "dqn", 1, {})
     s = experiment.settings
-    assert (experiment.method, s.buffer_size, s.learning_starts, s.target_every) == (
-        "dqn",
-        10**6,
-        50_000,
-        10_000,
-    )
+    assert (s.buffer_size, s.learning_starts, s.target_every) == (10**6, 50_000, 10_000)
     assert (s.batch_size, s.train_every, s.loss, s.clip_rewards) == (32, 4, "huber", True)
     assert s.exploration_fraction * s.steps == pytest.approx(10**6)
     assert s.env_kwargs["repeat_action_probability"] == 0.25

@@ -127,7 +127,7 @@ def test_one_logged_episode_leads_to_a_distant_reward(elsewhere):
     rows = (f"{cell},{2 if cell < 7 else 1},{int(cell == 55)},{cell == 55}\n" for cell in cells)
     (elsewhere / "walk.csv").write_text("state,action,reward,terminated\n" + "".join(rows))
     task = "train FrozenLake8x8-v1 --env-kwargs is_slippery=False --seeds 1 --out a"
-    assert main(f"{task} --demonstrations walk.csv --steps 1000 --eval-every 250 --hidden 32".split()) == 0
+    assert main(f"{task} --demonstrations walk.csv --steps 4000 --eval-every 1000 --hidden 32".split()) == 0
     metrics = steadyq.load("a").metrics
     assert metrics.eval_return.tolist() == [1] * 4
     assert metrics.start_q.iloc[-1] == pytest.approx(0.99**13, abs=0.3)

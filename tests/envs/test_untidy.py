@@ -116,9 +116,8 @@ def test_steady_learns_through_a_bad_reading_and_in_any_units(form):
 def test_an_image_is_told_from_a_table_by_what_it_shows(space, values, pixel_max):
     (experiment,) = planned(lambda: Signal(values, space), (), 1, {})
     assert [part.pixel_max for part in experiment.spec.images] == [pixel_max] * bool(pixel_max)
-    assert (experiment.method, experiment.settings.convolutions == "none") == (
-        ("dqn", False) if pixel_max else ("steady", True)
-    )
+    assert experiment.method == "steady"
+    assert (experiment.settings.convolutions != "none") == bool(pixel_max)
 
 
 def test_convolutions_that_are_asked_for_read_a_grid_of_codes():

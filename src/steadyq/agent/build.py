@@ -99,11 +99,11 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     read_together = settings.n_step + settings.window - 1 + settings.burn_in_steps
     most_slots = 2 * kept + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
     parts = settings.svrg_steps or 1
+    memory = settings.window, settings.gru_size, settings.burn_in_steps
+    consistent = settings.consistent and not spec.branched
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
-        make_replay=lambda size, envs: Replay.init(
-            size, spec, envs, settings.window, settings.gru_size, settings.burn_in_steps
-        ),
+        make_replay=lambda size, envs: Replay.init(size, spec, envs, *memory, consistent),
         capacity=min(settings.buffer_size, most_slots) if settings.replay else most_slots,
         num_envs=settings.num_envs,
         learner=learner,
@@ -125,9 +125,7 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         demonstrated_rows=-(-settings.batch_size // (2 * parts)) * parts,
         n_step=settings.n_step,
         gamma=settings.gamma,
-        discount=partial(
-            discount, settings.gamma, settings.discount_warmup if settings.replay else 0.0, horizon
-        ),
+        discount=partial(discount, settings.gamma, settings.discount_warmup, horizon),
         train_every=settings.train_every,
         gradient_steps=settings.gradient_steps,
         clip_rewards=settings.clip_rewards,

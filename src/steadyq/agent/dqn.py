@@ -19,7 +19,7 @@ from steadyq.agent.learner import Learner, LearnerState, Minibatch
 from steadyq.agent.novelty import NoveltyBonus, Visits
 from steadyq.agent.precision import in_32_bits
 from steadyq.agent.priorities import PrioritizedSampler, SumTree
-from steadyq.agent.replay import Batch, Replay, Transition
+from steadyq.agent.replay import Batch, Bonus, Replay, Transition
 from steadyq.agent.rollout import Rollout
 from steadyq.agent.sequences import Sequences
 from steadyq.agent.statistics import PartialReturns, start_statistics, with_centered, with_normalized
@@ -121,7 +121,7 @@ class DqnAgent:
             self.count_bonus.init(Stream.WEIGHTS.key(seed, 1)) if self.count_bonus else None,
             shown,
             None if network.return_range is None else PartialReturns.init(self.num_envs),
-            Visits.init(network, Stream.WEIGHTS.key(seed, 2)) if self.counts_visits else None,
+            Visits.init(network, replay, Stream.WEIGHTS.key(seed, 2)) if self.counts_visits else None,
         )
 
     @in_32_bits
@@ -169,7 +169,7 @@ class DqnAgent:
         network = with_normalized(network, seen, transitions.reward, replay, state.seed, step)
         network = with_centered(network, transitions, self.discount(step))
         if state.visits:
-            state = state._replace(visits=state.visits.add(network, seen, transitions.reward, step))
+            state = state._replace(visits=state.visits.add(network, seen, slots, transitions.reward))
         return state._replace(replay=replay, learner=state.learner._replace(online=network))
 
     @in_32_bits
@@ -208,10 +208,10 @@ class DqnAgent:
         key = Stream.SCALING.key(state.seed)
         return weights_of(state.network) | last_layer_moments(state.network, state.replay, key)
 
-    def _batch(self, replay: Replay, slots: Array, step: Array, weight: Any = 1.0) -> Batch:
+    def _batch(self, replay: Replay, slots: Array, step: Array, bonus: Bonus | None = None) -> Batch:
         if self.sequences:
-            return self.sequences.batch(replay, slots, self.n_step, self.discount(step))
-        return replay.windows(slots, self.n_step, self.discount(step))._replace(weight=weight)
+            return self.sequences.batch(replay, slots, self.n_step, self.discount(step), bonus)
+        return replay.windows(slots, self.n_step, self.discount(step), bonus=bonus)
 
     def _replay_of(self, demonstrations: Transition) -> Replay:
         def add(replay: Replay, step: Transition) -> tuple[Replay, None]:
@@ -233,9 +233,11 @@ class DqnAgent:
             slots, weight = self.sampler.sample(state.priorities, self.batch_size, step, key)
         else:
             slots, weight = replay.sample(self.batch_size, key), 1.0
-        batch = self._batch(replay, slots, step, weight)
+        bonus = None
         if self.novelty_bonus and state.visits:
-            batch = self.novelty_bonus(state.visits, state.network, batch, step)
+            bonus = partial(self.novelty_bonus, state.visits, replay, state.network.reward_scale, step)
+        batch = self._batch(replay, slots, step, bonus)
+        batch = batch._replace(weight=batch.weight * weight)
         if self.tightening and state.returns:
             batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))
         return self.learner.minibatch(state.learner, batch, Stream.TARGETS.key(state.seed, number)), slots

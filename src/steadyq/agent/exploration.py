@@ -12,6 +12,8 @@ from steadyq.nn.memory import Memory
 from steadyq.nn.q_function import QFunction
 from steadyq.streams import Stream
 
+BLOCK = 256  # steps
+
 
 class ActingState(NamedTuple):
     """It has a row for each environment. All zeros start an episode."""
@@ -46,21 +48,26 @@ class EpsilonGreedy:
         progress = jnp.minimum(step / jnp.maximum(self.decay_steps, 1), 1)
         return self.start + jnp.where(step < self.learning_starts, 0, progress) * (self.end - self.start)
 
-    def key(self, seed: Array, step: Array) -> Array:
-        """Runs of 1, 2, 4, ... steps of one environment share a key, and so repeat a random action.
-
-        That explores better where momentum matters (Dabney et al. 2021). Each step's probability is still ε.
-        """
-        if doublings := self.hold.bit_length() - 1:
-            time, env = jnp.divmod(step, self.num_envs)
-            block_key = Stream.HOLDING.key(seed, (time >> doublings) * self.num_envs + env)
-            shift = jax.random.randint(block_key, (), 0, doublings + 1, jnp.int32)
-            step = (time >> shift << shift) * self.num_envs + env
-        return Stream.EXPLORATION.key(seed, step)
-
     def perturb(self, q: Array, seed: Array, step: Array) -> Array:
-        """One environment's Q-values or, with probability ε, random ones."""
-        return maybe_random(q, self.epsilon(step), self.key(seed, step))
+        """One environment's Q-values or, with probability ε, random ones.
+
+        With a `hold`, a share ε² of the steps repeat a random action, and single steps make up the rest.
+        """
+        epsilon, key = self.epsilon(step), Stream.EXPLORATION.key(seed, step)
+        if self.hold == 1:
+            return maybe_random(q, epsilon, key)
+        q = maybe_random(q, epsilon / (1 + epsilon), key)
+        return maybe_random(q, epsilon**2, self._held_key(seed, step))
+
+    def _held_key(self, seed: Array, step: Array) -> Array:
+        """Runs of 1, 2, 4, ... steps share it, and so repeat a random action (Dabney et al. 2021).
+
+        Their length stays the same through a block, since momentum takes a series of long runs.
+        """
+        time, env = jnp.divmod(step, self.num_envs)
+        block_key = Stream.HOLDING.key(seed, time // max(self.hold, BLOCK) * self.num_envs + env)
+        shift = jax.random.randint(block_key, (), 0, self.hold.bit_length(), jnp.int32)
+        return jax.random.fold_in(block_key, time >> shift)
 
 
 def maybe_random(q: Array, probability: Array, key: Array) -> Array:

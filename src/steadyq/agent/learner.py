@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
 from jax.typing import ArrayLike
@@ -79,6 +80,11 @@ class Learner:
     def targets(self, state: LearnerState, batch: Batch, key: Array | None) -> Any:
         """Without a key, no noise enters them."""
         following = batch.next_observation
+        if batch.unchanged is not None:
+            # The consistent Bellman operator (Bellemare et al. 2016): the same action must follow.
+            same = jax.nn.one_hot(batch.action, state.online.spec.actions, dtype=bool)
+            legal = True if following.mask is None else following.mask
+            following = following._replace(mask=jnp.where(batch.unchanged[:, None], same, legal))
         step = Step(
             batch.reward,
             batch.discount,

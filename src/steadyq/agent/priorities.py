@@ -65,7 +65,7 @@ class PrioritizedSampler:
         slots, priorities = tree.sample(size, key)
         return slots, (priorities.min() / priorities) ** self.correction(step)
 
-    def update(self, tree: SumTree, slots: Array, magnitudes: Array) -> SumTree:
+    def update(self, tree: SumTree, slots: Array, errors: Array) -> SumTree:
         # A diverged network's errors must not make the total NaN.
-        priorities = (jnp.nan_to_num(magnitudes, posinf=0) + FLOOR) ** self.exponent
+        priorities = (jnp.nan_to_num(jnp.abs(errors), posinf=0) + FLOOR) ** self.exponent
         return tree.set(slots, priorities)._replace(largest=jnp.maximum(tree.largest, priorities.max()))

@@ -7,6 +7,7 @@ Of a stack of frames only the newest is stored, and a slot without a step also e
 The environments' slots are interleaved: environment e has the slots e, e + num_envs, e + 2 × num_envs, ...
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,7 +22,9 @@ from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.nn.memory import Seen, Window
 
 NO_STEP, STEP, TERMINAL_STEP = range(3)
-NON_GREEDY = 4  # added to the kind of a step that was not greedy
+# Added to the kind of a step that was not greedy, and of one that left the observation as it was.
+NON_GREEDY, UNCHANGED = 4, 8
+Bonus = Callable[[Array], Array]  # from slots, to what is added to their rewards
 
 
 class Transition(NamedTuple):
@@ -35,6 +38,12 @@ class Transition(NamedTuple):
     done: Any  # terminated or truncated
     non_greedy: Any  # according to the network that acted; such a step ends an earlier n-step window
 
+    @property
+    def unchanged(self) -> Array:
+        pairs = zip(*map(jax.tree.leaves, (self.observation, self.next_observation)), strict=True)
+        same = [(before == after).reshape(len(before), -1).all(1) for before, after in pairs]
+        return jnp.stack(same).all(0) & ~self.terminated
+
 
 class Batch(NamedTuple):
     """Windows of up to n steps. The target of each is `reward + discount × value(next_observation)`."""
@@ -47,6 +56,7 @@ class Batch(NamedTuple):
     weight: Any = 1.0  # of each window in the loss
     neighbours: Any = None  # for optimality tightening
     non_greedy: Any = False  # whether its first action was
+    unchanged: Any = None  # whether its one step left the observation as it was, if the replay marks that
     margin: Any = None  # for demonstrations
     new_share: Any = 1.0  # of the observations in the replay, for adaptive dropout
 
@@ -70,10 +80,18 @@ class Replay(eqx.Module):
     frames: int = eqx.field(static=True)
     window: int = eqx.field(static=True)  # how many observations the network sees at once
     burn_in: int = eqx.field(static=True)  # how many a GRU sees before the step that it is fitted to
+    marks_unchanged: bool = eqx.field(static=True)
 
     @classmethod
     def init(
-        cls, capacity: int, spec: EnvSpec, num_envs: int, window: int = 1, gru_size: int = 0, burn_in: int = 0
+        cls,
+        capacity: int,
+        spec: EnvSpec,
+        num_envs: int,
+        window: int = 1,
+        gru_size: int = 0,
+        burn_in: int = 0,
+        marks_unchanged: bool = False,
     ) -> Replay:
         capacity, frames = capacity // num_envs * num_envs, spec.parts[0].frames
         observation = _newest_frame(spec.blank(1), frames)
@@ -85,7 +103,8 @@ class Replay(eqx.Module):
         )
         positions = jnp.zeros(capacity, jnp.int32), jnp.arange(num_envs, dtype=jnp.int32)
         hidden = jnp.zeros((capacity, gru_size), jnp.float32) if gru_size else None
-        return cls(slots, *positions, jnp.int32(0), jnp.int32(0), hidden, frames, window, burn_in)
+        steps = jnp.int32(0), jnp.int32(0)
+        return cls(slots, *positions, *steps, hidden, frames, window, burn_in, marks_unchanged)
 
     @property
     def capacity(self) -> int:
@@ -106,6 +125,8 @@ class Replay(eqx.Module):
 
     def add(self, step: Transition) -> Replay:
         envs, kind = jnp.arange(self.num_envs), jnp.where(step.terminated, TERMINAL_STEP, STEP)
+        if self.marks_unchanged:
+            kind += UNCHANGED * step.unchanged
         taken = Slot(
             _newest_frame(step.observation, self.frames),
             step.action,
@@ -155,20 +176,28 @@ class Replay(eqx.Module):
     def has_step(self, slots: Array) -> Array:
         return self._read(self.slots.kind, slots) != NO_STEP
 
-    def windows(self, start: Array, n_step: int, gamma: ArrayLike, length: Array | None = None) -> Batch:
-        return self.n_step(start, n_step, gamma, length)[0]
+    def windows(self, start: Array, n_step: int, gamma: ArrayLike, **options: Any) -> Batch:
+        return self.n_step(start, n_step, gamma, **options)[0]
 
     def n_step(
-        self, start: Array, n_step: int, gamma: ArrayLike, length: Array | None = None
+        self,
+        start: Array,
+        n_step: int,
+        gamma: ArrayLike,
+        length: Array | None = None,
+        bonus: Bonus | None = None,
     ) -> tuple[Batch, Array]:
         """Up to `n_step` steps from each slot, ending before a slot without a step or a non-greedy step.
 
-        Given a `length`, that is the limit, and non-greedy steps end nothing.
-        Also returns the slots where the windows end.
+        A step that is marked as unchanged is a window of its own. Given a `length`, that is the limit, and
+        marks end nothing. Also returns the slots where the windows end.
         """
         offsets = jnp.arange(n_step)[:, None]
-        kinds, rewards = self._read((self.slots.kind, self.slots.reward), self.later(start[None], offsets))
-        ends = (kinds >= NON_GREEDY) & (offsets > 0) if length is None else offsets >= length
+        slots = self.later(start[None], offsets)
+        kinds, rewards = self._read((self.slots.kind, self.slots.reward), slots)
+        rewards += bonus(slots) if bonus else 0
+        unchanged = kinds[:1] >= UNCHANGED
+        ends = ((kinds >= NON_GREEDY) | unchanged) & (offsets > 0) if length is None else offsets >= length
         inside = jnp.cumsum((kinds == NO_STEP) | ends, axis=0) == 0
         terminated = (inside & (kinds % NON_GREEDY == TERMINAL_STEP)).any(0)
         reached = self.later(start, inside.sum(0))
@@ -178,7 +207,8 @@ class Replay(eqx.Module):
             reward=jnp.where(inside, gamma**offsets * rewards, 0).sum(0),
             discount=jnp.where(terminated, 0, jnp.where(inside, gamma, 1).prod(0)),
             next_observation=self.observations(reached),
-            non_greedy=kinds[0] >= NON_GREEDY,
+            non_greedy=kinds[0] % UNCHANGED >= NON_GREEDY,
+            unchanged=unchanged[0] if self.marks_unchanged else None,
         )
         return batch, reached
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from steadyq.agent.replay import Batch, Replay
+from steadyq.agent.replay import Batch, Bonus, Replay
 from steadyq.nn.memory import Unroll, Window
 from steadyq.nn.network import QNetwork
 
@@ -27,7 +27,9 @@ class Sequences:
         following = replay.hidden.at[replay.later(slots, 1) % replay.capacity]
         return replace(replay, hidden=following.set(network.forward(window)[1]))
 
-    def batch(self, replay: Replay, sampled: Array, n_step: int, gamma: ArrayLike) -> Batch:
+    def batch(
+        self, replay: Replay, sampled: Array, n_step: int, gamma: ArrayLike, bonus: Bonus | None
+    ) -> Batch:
         """Sequences from the first few `sampled` slots, enough to make as many rows as there are slots.
 
         A row whose slot has no step has no weight.
@@ -37,7 +39,7 @@ class Sequences:
         fitted_end = replay.burn_in + self.length
         slots = replay.later(first[None], jnp.arange(fitted_end + n_step)[:, None]).ravel()
         rows = jnp.arange(replay.burn_in * count, fitted_end * count)
-        batch, ends = replay.n_step(slots[rows], n_step, gamma)
+        batch, ends = replay.n_step(slots[rows], n_step, gamma, bonus=bonus)
 
         def unrolled(slots: Array, rows: Array) -> Window:
             assert replay.hidden is not None

@@ -75,8 +75,11 @@ class Tightening:
         return Returns(by_slot, jnp.where(step.done[:, None], -jnp.inf, so_far))
 
     def neighbours(self, returns: Returns, replay: Replay, slots: Array) -> Neighbours:
+        @jax.vmap
+        def windows(starts: Array, length: Array) -> Batch:
+            return replay.windows(starts, self.steps + 1, self.gamma, length=length)
+
         lengths = jnp.arange(1, self.steps + 1)
-        windows = jax.vmap(lambda starts, length: replay.windows(starts, self.steps + 1, self.gamma, length))
         earlier = replay.later(slots[None], -lengths[:, None])
         return Neighbours(
             windows(jnp.broadcast_to(slots, earlier.shape), lengths + 1),

@@ -10,7 +10,7 @@ from typing import Any
 
 import steadyq
 from steadyq.cli.parsing import Parser
-from steadyq.config.methods import BASES, DEFAULT_FOR_PIXELS, DEFAULT_METHOD, MODIFIERS
+from steadyq.config.methods import BASES, DEFAULT_METHOD, MODIFIERS
 from steadyq.config.options import Criteria, Execution, Search
 from steadyq.config.settings import Settings
 from steadyq.envs.catalogue import BUILT_IN, MINATAR, PORTS
@@ -19,7 +19,7 @@ from steadyq.printing import escape_unprintable
 from steadyq.store.folder import dated_folder
 
 ENV = "a Gymnasium id such as CartPole-v1, or module:Id"
-METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD}; on images {DEFAULT_FOR_PIXELS})"
+METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD})"
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
 OUT = "a new or empty folder for the results (default: a dated one under runs/)"
 

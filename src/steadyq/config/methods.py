@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from steadyq.config.settings import COMPONENTS, IMITATION_SOURCES, NEEDS, TABLE, Settings
+from steadyq.config.settings import COMPONENTS, IMITATION, NEEDS, TABLE, Settings
 from steadyq.errors import InputError, unknown
 from steadyq.imports import find
 
@@ -17,22 +17,44 @@ class Method:
     changes: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     for_pixels: Mapping[str, Any] = field(default_factory=dict)  # a base's further changes on images
+    copies: int = 1  # the most that a base runs of a JAX environment, unless num_envs is given
 
 
-DEFAULT_METHOD, DEFAULT_FOR_PIXELS = "steady", "dqn"
-STEADY = {"layer_norm": True, "normalize": True}
-STEADY_DEFAULTS = {
-    "n_step": 5,
-    "learning_rate": 2e-3,
+DEFAULT_METHOD = "steady"
+STEADY = {
+    "layer_norm": True,
+    "normalize": True,
+    "dropout": "adaptive",
+    "optimizer": "adam",
+    "loss": "squared",
+    "learning_rate": 1e-2,
     "anneal": True,
+    "learning_starts": 1_000,
+    "train_every": 8,
+    "batch_size": 128,
+    "target_every": 1,
+    "target_rate": 0.2,
+    "n_step": 5,
     "cut_returns": True,
-    "exploration_hold": 32,
+    "consistent": True,
+    "epsilon_end": 0.05,
+    "exploration_fraction": 0.4,
+    "exploration_hold": 16,
+}
+STEADY_DEFAULTS = {
+    "hidden": (64, 64),
+    "dueling": True,
+    "center_values": True,
+    "discount_warmup": 0.35,
+    "novelty_bonus": 80,
 }
 # Adaptive dropout is on the input alone, and learns its rates from there.
 ADAPTIVE_RATES = {"dropout_rate": 0.0, "input_dropout_rate": 0.01}
+# These are switched off beside a part that they don't fit.
+GIVE_WAY = "center_values", "consistent", "discount_warmup", "novelty_bonus"
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 # With demonstrations there is little need to explore at random.
-FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3}
+FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3, "novelty_bonus": 0}
 # Fixed-rate dropout defaults to 0.01: higher rates hurt on clean tasks (docs/findings.md).
 LOW_RATES = {"dropout_rate": 0.01, "input_dropout_rate": 0.0}
 
@@ -74,7 +96,13 @@ PQN_FOR_PIXELS = {  # and for MinAtar
 }
 
 BASES = {
-    "steady": Method("The recipe that learns on every seed (the default)", STEADY, STEADY_DEFAULTS),
+    "steady": Method(
+        "The recipe that learns on every seed (the default)",
+        STEADY,
+        STEADY_DEFAULTS,
+        for_pixels={"learning_rate": 1e-3, "dropout": "none"},
+        copies=16,
+    ),
     "dqn": Method("Plain DQN (implied where no base is named)"),
     "rainbow": Method(
         "C51 with double, dueling, prioritized, nstep and noisy", C51 | RAINBOW | WITH_ADAM | WITHOUT_EPSILON
@@ -177,10 +205,14 @@ class SettingLayers(NamedTuple):
         """A task's defaults, which are those for pixels, override only the base's `defaults`."""
         values = {**self.base.defaults, **task_defaults, **self.inherited, **self.base.changes}
         values |= self.base.for_pixels if task_defaults else {}
-        if any(self.chosen.get(name) is not None for name in IMITATION_SOURCES):
+        chosen = Settings.parse(with_imports(self.chosen))
+        if IMITATION.holds(chosen):
             values |= FROM_DEMONSTRATIONS
+        if chosen.network != "mlp":  # which may have no layer for it
+            values |= {"dropout": "none"}
         settings = Settings.parse(with_imports({**values, **self.chosen}))
-        return settings.model_copy(update=ADAPTIVE_RATES) if settings.dropout == "adaptive" else settings
+        off = {name: Settings.model_fields[name].default for name in GIVE_WAY if not settings.uses(name)}
+        return settings.model_copy(update=off | (ADAPTIVE_RATES if settings.dropout == "adaptive" else {}))
 
     @property
     def fixed(self) -> frozenset[str]:

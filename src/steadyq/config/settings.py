@@ -73,8 +73,15 @@ SCALAR = Needs("a network without a distribution", lambda s: s.distribution == "
 WITHOUT_SUPPORT = Needs(
     "a network without c51", lambda s: s.distribution != "categorical" and not s.is_tabular
 )
+# Tightening's bounds are returns of real rewards, at one discount.
+UNBOUNDED = Needs("a replay without tightening", lambda s: REPLAY.holds(s) and not s.tightening)
+PLAIN_VALUES = Needs(
+    "a replay without memory, tightening or munchausen",
+    lambda s: UNBOUNDED.holds(s) and s.window == 1 and s.target_rule != "munchausen",
+)
 MUNCHAUSEN = Needs("munchausen", lambda s: s.target_rule == "munchausen")
 IMITATION = Needs("a teacher or demonstrations", lambda s: s.teacher or s.demonstrations is not None)
+ADAPTIVE = Needs("adaptive dropout", lambda s: s.dropout == "adaptive")
 CONCRETE = Needs("Concrete dropout", lambda s: s.dropout == "concrete")
 HIDDEN_DROPOUT = Needs(
     "dropout between hidden layers",
@@ -235,8 +242,11 @@ class DropoutSettings(Options):
     kl_weight: Annotated[float, KL_TERM] = Field(
         1e-4, ge=0, description="weight of variational dropout's KL term in the loss"
     )
-    adaptive_strength: Annotated[float, Needs("adaptive dropout", lambda s: s.dropout == "adaptive")] = Field(
-        0.006, ge=0, description="weight of adaptive dropout's penalty, as a share of the loss"
+    adaptive_strength: Annotated[float, ADAPTIVE] = Field(
+        0.006, ge=0, description="weight of adaptive dropout's KL term, as a share of the loss"
+    )
+    adaptive_decay: Annotated[float, ADAPTIVE] = Field(
+        0.004, ge=0, description="weight of its first layer's squared weights, likewise"
     )
     concrete_decay: Annotated[float, CONCRETE] = Field(
         1e-6, ge=0, description="weight of Concrete dropout's weight penalty"
@@ -289,8 +299,11 @@ class UpdateSettings(Options):
     )
     snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
     n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
-    discount_warmup: Annotated[float, REPLAY] = Field(
+    discount_warmup: Annotated[float, UNBOUNDED] = Field(
         0.0, ge=0, le=1, description="share of the steps over which the discount rises from γ¹⁰ to γ"
+    )
+    consistent: Annotated[bool, PLAIN_VALUES] = Field(
+        False, description="value an action that leaves the observation as it is as if it were repeated"
     )
     cut_returns: bool = Field(False, description="end an n-step return before an action that was not greedy")
     tightening: float = Field(0.0, ge=0, description="λ, the weight of the bounds from neighbouring steps")
@@ -326,7 +339,7 @@ class UpdateSettings(Options):
     exploration_hold: int = Field(
         1, ge=1, le=2**20, description="the most steps that a random action is repeated: 1, 2, 4, ..."
     )
-    novelty_bonus: Annotated[float, REPLAY] = Field(
+    novelty_bonus: Annotated[float, UNBOUNDED] = Field(
         0.0, ge=0, description="the bonus for a new observation until a reward is found, in step costs"
     )
     count_bonus: float = Field(
@@ -395,7 +408,6 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         """What, if anything, needs a Q-value for each combination of choices."""
         reasons = {
             "a table": self.is_tabular,
-            "dueling": self.dueling,
             "maxmin": self.members > 1,
             "averaged": self.snapshots > 1,
             "counts": self.count_bonus,

@@ -17,7 +17,6 @@ from steadyq.nn.random import normal
 
 CONCRETE_SHARPNESS = 10  # 1 / temperature
 FULLY_NOISY_INPUTS = 64
-ADAPTIVE_DECAY = 2 / 3  # beside the KL term
 
 
 class Dropout(eqx.Module):
@@ -119,7 +118,7 @@ class Adaptive(Variational):
     def penalty(self, weight: Array, settings: DropoutSettings) -> Array:
         # Each input's noise takes a share of the loss, so many inputs must each take less.
         kl = min(FULLY_NOISY_INPUTS / len(weight), 1) * kl_divergence(self.alpha).sum()
-        return settings.adaptive_strength * (kl + ADAPTIVE_DECAY * jnp.square(weight).sum())
+        return settings.adaptive_strength * kl + settings.adaptive_decay * jnp.square(weight).sum()
 
 
 class VariationalB(LearnedAlpha):

@@ -84,14 +84,13 @@ class QNetwork(QFunction):
             params = jax.tree.map(lambda *each: jnp.stack(each), *(arrays for arrays, _ in members))
         normalized = seen.without_images if convolves else seen
         has_prior = settings.ensemble_size > 1 and not is_off(settings.prior_scale)
-        has_support = settings.distribution == "categorical"  # which already lies where the values do
         return cls(
             spec,
             head,
             params,
             Normalizer.init(normalized) if settings.normalize else None,
-            Centering.init() if settings.center_values and not has_support else None,
-            jnp.zeros(2, jnp.float32) if has_support else None,
+            Centering.init() if settings.center_values else None,
+            jnp.zeros(2, jnp.float32) if settings.distribution == "categorical" else None,
             Prior(seen, head.outputs, settings.prior_scale, _part_key(key, PRIOR)) if has_prior else None,
             structure,
             settings.members,

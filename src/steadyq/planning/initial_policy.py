@@ -14,7 +14,8 @@ from steadyq.errors import InputError
 from steadyq.nn.network import abstract_q_function
 from steadyq.nn.weights import Weights, is_dropout, starting_from, weights_of
 
-EPSILON_START = 0.1  # a trained policy needs little exploration
+# A trained policy needs little exploration, and its values are those of the full discount.
+ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0, "discount_warmup": 0}
 MEANING_OF_Q = "gamma", "clip_rewards", "munchausen_weight", "munchausen_temperature"
 
 
@@ -38,7 +39,7 @@ class InitialPolicy(NamedTuple):
     def inherited(self) -> dict[str, Any]:
         """The settings that the weights and their Q-values depend on."""
         layout = self.settings.values(ArchitectureSettings) | self.settings.values(ActionSettings)
-        return layout | self.settings.model_dump(include={*MEANING_OF_Q}) | {"epsilon_start": EPSILON_START}
+        return layout | self.settings.model_dump(include={*MEANING_OF_Q}) | ALREADY_TRAINED
 
     def kept_by(self, method: str) -> dict[str, Any]:
         """If the user changed a size that the policy's method sets, that holds wherever it is named again."""

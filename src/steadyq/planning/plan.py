@@ -6,13 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from steadyq.config.methods import (
-    BASES,
-    DEFAULT_FOR_PIXELS,
-    DEFAULT_METHOD,
-    SettingLayers,
-    with_imports,
-)
+from steadyq.config.methods import DEFAULT_METHOD, SettingLayers, with_imports
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, labelled
 from steadyq.config.settings import IMITATION_SOURCES, NEEDS, EvaluationSettings, Settings
 from steadyq.envs.probing import Sharing
@@ -28,6 +22,7 @@ from steadyq.source_code import digests
 from steadyq.store.manifest import Experiment
 
 MAX_EXPERIMENTS, MAX_RUNS = 2_000, 1_000_000
+EPISODES_OF_A_COPY = 12
 
 
 def plan(requests: Iterable[Request]) -> list[Experiment]:
@@ -64,10 +59,7 @@ def plan(requests: Iterable[Request]) -> list[Experiment]:
 
 
 def default_method(env: Environment) -> str:
-    if env.initial_policy:
-        return env.initial_policy.method
-    settings, _ = _resolve(env, SettingLayers({}, BASES["dqn"], _given(env, {})))
-    return DEFAULT_METHOD if settings.convolutions == "none" else DEFAULT_FOR_PIXELS
+    return env.initial_policy.method if env.initial_policy else DEFAULT_METHOD
 
 
 def check_used(setting: str, resolved: Iterable[Settings]) -> None:
@@ -170,7 +162,19 @@ def _resolve(env: Environment, layers: SettingLayers) -> tuple[Settings, Task]:
     if not (requested.is_tabular or requested.network != "mlp" or flattens):
         steps = requested.steps if "steps" in layers.chosen else None
         defaults = pixel_defaults(_spec(env, task, requested), game, steps)
-    return (layers.merged(defaults) if defaults else requested).model_copy(update=kwargs), task
+    settings = (layers.merged(defaults) if defaults else requested).model_copy(update=kwargs)
+    if task.is_compiled and "num_envs" not in layers.fixed:
+        copies = _copies(settings, task.training.max_episode_steps, layers.base.copies)
+        settings = settings.model_copy(update={"num_envs": copies})
+    return settings, task
+
+
+def _copies(settings: Settings, time_limit: int | None, most: int) -> int:
+    """Copies of a JAX environment step together, which is faster. Each must still play whole episodes."""
+    if time_limit is None:
+        return 1
+    steps_each = EPISODES_OF_A_COPY * max(time_limit, settings.n_step + settings.window, 100)
+    return max(min(min(settings.steps, settings.buffer_size) // steps_each, most), 1)
 
 
 def _given(env: Environment, own: Mapping[str, Any]) -> dict[str, Any]:

@@ -50,13 +50,13 @@ class Tuner:
         untuned = self._plan("untuned", {}, request.seeds)
         if begun and trials.experiments and ":" not in request.method:
             self._kept = _differences(trials.experiments[0].settings, untuned.settings)
+            untuned = self._plan("untuned", {}, request.seeds)
         runner.check_memory([untuned])
         self.device = runner.devices([untuned])
         if begun and not same_task:
             set_aside_other_tasks(trials, [untuned], runner.quiet)
-        self._study_file(
-            self._kept, request.seeds
-        )  # a setting that TOML cannot hold fails now, not hours later
+        # A setting that TOML cannot hold fails now, not hours later.
+        self._study_file(self._kept, request.seeds)
 
     def tune(self) -> tuple[dict[str, Any], pd.DataFrame, Results]:
         trials, table = self._search()

@@ -53,7 +53,7 @@ def summary(scores):
 
 def beside_ppo(scores):
     ours, ppo = summary(scores), summary(pd.read_csv(RESULTS / "sb3-ppo.csv"))
-    table = ours.join(ppo[["Solved", "Mean"]], rsuffix=", PPO")
+    table = ours.join(ppo[["Solved", "Mean"]], suffixes=("", ", PPO"))
     table.insert(0, "Steps", TASKS.steps.map("{:,}".format))
     print_table(table.reset_index(names="Task"))
     shortfall = (1 - table[["Mean", "Mean, PPO"]]).clip(lower=0).mean()

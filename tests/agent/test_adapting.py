@@ -1,7 +1,6 @@
-"""The parts that adapt to what training has seen: centering, the discount, novelty and adaptive dropout."""
+"""The parts that adapt to what training has seen: consistency, novelty and adaptive dropout."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -16,7 +15,6 @@ from steadyq.agent.replay import Batch, Replay, Transition
 from steadyq.config.methods import GIVE_WAY
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
-from steadyq.nn.centering import Centering
 from steadyq.nn.dropout import kl_divergence
 from steadyq.nn.layers import Network
 from steadyq.nn.network import QNetwork
@@ -52,34 +50,6 @@ def replay_of(settings, states, actions, last_terminates=False):
         step = Transition(before, np.int32([action]), np.float32([1]), after, ends, ends, np.array([False]))
         state = add(state, step, time)
     return agent, state
-
-
-@pytest.mark.parametrize(
-    ("terminated", "gamma", "expected"),
-    [([0, 0, 0, 0], 0.9, 30), ([1, 1, 1, 1], 0.9, 3), ([0, 1, 0, 0], 0.8, 7.5), ([0, 0, 0, 0], 1.0, 600)],
-)
-def test_the_center_is_the_value_of_the_mean_step(terminated, gamma, expected):
-    centering = Centering.init()
-    for rewards, ends in zip(jnp.float32([[1, 2], [3, 6]]), np.reshape(terminated, (2, 2)) > 0, strict=True):
-        centering = centering.update(rewards, jnp.asarray(ends), gamma)
-    assert centering.value == pytest.approx(expected, rel=1e-5)
-
-
-@pytest.mark.parametrize("method", ["dueling+maxmin", "quantile+bootstrapped", "iqn", "munchausen"])
-def test_the_center_is_added_to_every_value(method):
-    @jax.jit
-    def difference(x):
-        network = QNetwork.init(small(method, center_values=True), box_spec((3,), 4), KEY)
-        moved = replace(network, centering=network.centering._replace(value=jnp.float32(7)))
-        return moved(x) - network(x)
-
-    np.testing.assert_allclose(difference(observed(np.eye(3, dtype=np.float32))), 7, rtol=1e-4)
-
-
-def test_the_discount_warms_up_and_then_stays():
-    agent = build_agent(resolve("dqn", {"discount_warmup": 0.4, "steps": 10_000}), STATES)
-    found = [agent.discount(jnp.int32(step)) for step in (0, 2_000, 4_000, 10**6)]
-    assert found == pytest.approx([0.99**10, 0.99 ** np.sqrt(10), 0.99, 0.99], rel=1e-5)
 
 
 def test_listed_states_are_counted_exactly():
@@ -157,10 +127,9 @@ def test_the_adaptive_penalty_is_a_share_of_the_loss_and_only_on_the_input():
 @pytest.mark.parametrize(
     ("part", "off"),
     [
-        ("tightening", {"consistent", "discount_warmup", "novelty_bonus"}),
+        ("tightening", {"consistent", "novelty_bonus"}),
         ("munchausen", {"consistent"}),
         ("recurrent", {"consistent"}),
-        ("c51", {"center_values"}),
     ],
 )
 def test_steady_leaves_out_what_does_not_fit_a_modifier(part, off):
@@ -171,9 +140,9 @@ def test_steady_leaves_out_what_does_not_fit_a_modifier(part, off):
             planned("CartPole-v1", f"steady+{part}", 1, {name: 1})
 
 
-def test_pqn_has_none_of_what_needs_a_replay():
-    agent = build_agent(resolve("pqn", {"discount_warmup": 0.4, "novelty_bonus": 1}), STATES)
-    assert (agent.discount(0), agent.counts_visits) == (0.99, False)
+def test_pqn_counts_no_visits_for_a_bonus_that_it_cannot_have():
+    agent = build_agent(resolve("pqn", {"novelty_bonus": 1}), STATES)
+    assert not agent.counts_visits
 
 
 def test_adaptive_dropout_is_refused_where_there_are_only_pixels():

@@ -71,7 +71,7 @@ def test_the_replay_gives_the_q_values_of_acting_after_it_has_wrapped(changes):
         memory = reset_memory(memory, done)
         seen = jax.tree.map(lambda new, old, done=done: np.where(done, new.T, old.T).T, observe(), following)
 
-    batch = jax.jit(agent._batch)(state.replay, state.replay.sample(500, jax.random.key(0)), 0)
+    batch = jax.jit(agent._batch)(state.replay, state.replay.sample(500, jax.random.key(0)))
     is_step, found = np.broadcast_to(batch.weight, 500) > 0, []
     for window in batch.observation, batch.next_observation:
         newest = window.parts[0][:, -1, 0]

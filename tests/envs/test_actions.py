@@ -94,8 +94,8 @@ def test_the_head_is_joint_where_it_is_small_or_needed():
     small, large, huge = (spaces.MultiDiscrete([4] * count) for count in (4, 5, 20))
     assert spec_for(small).q_shape == (256,)
     assert spec_for(small, action_head="branched").q_shape == (4, 4)
-    assert spec_for(large).q_shape == spec_for(large, "dueling").q_shape == (5, 4)
-    assert spec_for(large, "maxmin").q_shape == spec_for(large, action_head="joint").q_shape == (1024,)
+    assert spec_for(large).q_shape == spec_for(large, "steady").q_shape == (5, 4)
+    assert spec_for(large, "dueling").q_shape == spec_for(large, action_head="joint").q_shape == (1024,)
     assert spec_for(large, mask=np.ones([4] * 5, bool)).q_shape == (1024,)
     assert spec_for(spaces.Box(-1, 1, (3,)), action_bins=3).q_shape == (27,)
     with pytest.raises(InputError, match=r"with maxmin: .* only up to 10,000"):

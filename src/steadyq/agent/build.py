@@ -7,7 +7,6 @@ import optax
 from jax import Array
 
 from steadyq.agent.count_bonus import CountBonus
-from steadyq.agent.discount import discount
 from steadyq.agent.dqn import DqnAgent
 from steadyq.agent.exploration import ActingState, EpsilonGreedy
 from steadyq.agent.gradients import Svrg, whole_batch
@@ -125,7 +124,6 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         demonstrated_rows=-(-settings.batch_size // (2 * parts)) * parts,
         n_step=settings.n_step,
         gamma=settings.gamma,
-        discount=partial(discount, settings.gamma, settings.discount_warmup, horizon),
         train_every=settings.train_every,
         gradient_steps=settings.gradient_steps,
         clip_rewards=settings.clip_rewards,

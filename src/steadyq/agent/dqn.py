@@ -22,7 +22,7 @@ from steadyq.agent.priorities import PrioritizedSampler, SumTree
 from steadyq.agent.replay import Batch, Bonus, Replay, Transition
 from steadyq.agent.rollout import Rollout
 from steadyq.agent.sequences import Sequences
-from steadyq.agent.statistics import PartialReturns, start_statistics, with_centered, with_normalized
+from steadyq.agent.statistics import PartialReturns, start_statistics, with_normalized
 from steadyq.agent.tightening import Returns, Tightening
 from steadyq.envs.spaces import Observation
 from steadyq.nn.network import QNetwork
@@ -96,7 +96,6 @@ class DqnAgent:
     demonstrated_rows: int  # in a batch of their own
     n_step: int
     gamma: float
-    discount: optax.Schedule  # by environment step; it ends at `gamma`
     train_every: int
     gradient_steps: int
     clip_rewards: bool
@@ -167,7 +166,6 @@ class DqnAgent:
             state = state._replace(partial_returns=partial_returns)
         seen = transitions.observation if replay.window == 1 else replay.past(slots)
         network = with_normalized(network, seen, transitions.reward, replay, state.seed, step)
-        network = with_centered(network, transitions, self.discount(step))
         if state.visits:
             state = state._replace(visits=state.visits.add(network, seen, slots, transitions.reward))
         return state._replace(replay=replay, learner=state.learner._replace(online=network))
@@ -199,7 +197,7 @@ class DqnAgent:
 
         def sample(key: Array) -> Batch:
             slots = state.replay.sample(self.batch_size, key)
-            return state.with_new_share(self._batch(state.replay, slots, step), step)
+            return state.with_new_share(self._batch(state.replay, slots), step)
 
         return learner_metrics(self.learner, state.learner, sample, self.variance_sources, key)
 
@@ -208,10 +206,10 @@ class DqnAgent:
         key = Stream.SCALING.key(state.seed)
         return weights_of(state.network) | last_layer_moments(state.network, state.replay, key)
 
-    def _batch(self, replay: Replay, slots: Array, step: Array, bonus: Bonus | None = None) -> Batch:
+    def _batch(self, replay: Replay, slots: Array, bonus: Bonus | None = None) -> Batch:
         if self.sequences:
-            return self.sequences.batch(replay, slots, self.n_step, self.discount(step), bonus)
-        return replay.windows(slots, self.n_step, self.discount(step), bonus=bonus)
+            return self.sequences.batch(replay, slots, self.n_step, self.gamma, bonus)
+        return replay.windows(slots, self.n_step, self.gamma, bonus=bonus)
 
     def _replay_of(self, demonstrations: Transition) -> Replay:
         def add(replay: Replay, step: Transition) -> tuple[Replay, None]:
@@ -221,7 +219,7 @@ class DqnAgent:
         return jax.lax.scan(add, self.make_replay(size, 1), demonstrations)[0]
 
     def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
-        batch = self._batch(demonstrations, demonstrations.sample(self.demonstrated_rows, key), step)
+        batch = self._batch(demonstrations, demonstrations.sample(self.demonstrated_rows, key))
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
         return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
 
@@ -236,7 +234,7 @@ class DqnAgent:
         bonus = None
         if self.novelty_bonus and state.visits:
             bonus = partial(self.novelty_bonus, state.visits, replay, state.network.reward_scale, step)
-        batch = self._batch(replay, slots, step, bonus)
+        batch = self._batch(replay, slots, bonus)
         batch = batch._replace(weight=batch.weight * weight)
         if self.tightening and state.returns:
             batch = batch._replace(neighbours=self.tightening.neighbours(state.returns, replay, slots))

@@ -1,4 +1,4 @@
-"""Keeping up the statistics that a network is scaled by: its normalizer, center and range of returns."""
+"""Keeping up the statistics that a network is scaled by: its normalizer, and the range of the returns."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from steadyq.agent.replay import Replay, Transition
 from steadyq.nn.memory import Seen
@@ -62,11 +61,6 @@ def with_normalized(
         first, last = step // RECHECK_EVERY + 1, (step + replay.num_envs) // RECHECK_EVERY
         normalizer = jax.lax.fori_loop(first, last + 1, recheck, normalizer)
     return replace(network, normalizer=normalizer)
-
-
-def with_centered(network: QNetwork, steps: Transition, gamma: ArrayLike) -> QNetwork:
-    centering = network.centering and network.centering.update(steps.reward, steps.terminated, gamma)
-    return replace(network, centering=centering)
 
 
 def start_statistics(

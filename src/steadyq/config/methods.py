@@ -41,17 +41,11 @@ STEADY = {
     "exploration_fraction": 0.4,
     "exploration_hold": 16,
 }
-STEADY_DEFAULTS = {
-    "hidden": (64, 64),
-    "dueling": True,
-    "center_values": True,
-    "discount_warmup": 0.35,
-    "novelty_bonus": 80,
-}
+STEADY_DEFAULTS = {"hidden": (64, 64), "novelty_bonus": 80}
 # Adaptive dropout is on the input alone, and learns its rates from there.
 ADAPTIVE_RATES = {"dropout_rate": 0.0, "input_dropout_rate": 0.01}
 # These are switched off beside a part that they don't fit.
-GIVE_WAY = "center_values", "consistent", "discount_warmup", "novelty_bonus"
+GIVE_WAY = "consistent", "novelty_bonus"
 TABULAR = {"learning_rate": 0.1, "learning_starts": 0, "epsilon_end": 0.1}
 # With demonstrations there is little need to explore at random.
 FROM_DEMONSTRATIONS = {"learning_starts": 100, "epsilon_start": 0.3, "novelty_bonus": 0}

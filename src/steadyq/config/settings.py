@@ -70,10 +70,7 @@ TABLE = Needs("a table", lambda s: s.is_tabular)
 RECURRENT = Needs("recurrent", lambda s: s.gru_size)
 REPLAY = Needs("a replay", lambda s: s.replay and not s.is_tabular)
 SCALAR = Needs("a network without a distribution", lambda s: s.distribution == "none" and not s.is_tabular)
-WITHOUT_SUPPORT = Needs(
-    "a network without c51", lambda s: s.distribution != "categorical" and not s.is_tabular
-)
-# Tightening's bounds are returns of real rewards, at one discount.
+# Tightening's bounds are returns of real rewards.
 UNBOUNDED = Needs("a replay without tightening", lambda s: REPLAY.holds(s) and not s.tightening)
 PLAIN_VALUES = Needs(
     "a replay without memory, tightening or munchausen",
@@ -188,9 +185,6 @@ class ArchitectureSettings(Options):
     pooling: bool = Field(False, description="the version of those layers with 2 × 2 max-pooling")
     layer_norm: bool = Field(False, description="normalise each hidden layer before its ReLU")
     normalize: bool = Field(False, description="rescale observations and rewards by running statistics")
-    center_values: Annotated[bool, WITHOUT_SUPPORT] = Field(
-        False, description="learn Q-values as differences from a running estimate of their mean"
-    )
     dueling: bool = Field(False, description="split Q into a value and advantages")
     members: int = Field(1, ge=1, le=32, description="networks whose minimum is Q")
     reward_unit: Annotated[float, Static()] = Field(
@@ -299,9 +293,6 @@ class UpdateSettings(Options):
     )
     snapshots: int = Field(1, ge=1, le=100, description="target networks that are averaged")
     n_step: int = Field(1, ge=1, le=1_000, description="rewards summed before bootstrapping")
-    discount_warmup: Annotated[float, UNBOUNDED] = Field(
-        0.0, ge=0, le=1, description="share of the steps over which the discount rises from γ¹⁰ to γ"
-    )
     consistent: Annotated[bool, PLAIN_VALUES] = Field(
         False, description="value an action that leaves the observation as it is as if it were repeated"
     )
@@ -408,6 +399,7 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         """What, if anything, needs a Q-value for each combination of choices."""
         reasons = {
             "a table": self.is_tabular,
+            "dueling": self.dueling,
             "maxmin": self.members > 1,
             "averaged": self.snapshots > 1,
             "counts": self.count_bonus,
@@ -428,7 +420,7 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
 
     def with_plain_head(self) -> Self:
         rule = "max" if self.target_rule == "munchausen" else self.target_rule
-        plain = {"distribution": "none", "ensemble_size": 1, "center_values": False}
+        plain = {"distribution": "none", "ensemble_size": 1}
         return self.model_copy(update=plain | {"target_rule": rule})
 
     def uses(self, name: str) -> bool:

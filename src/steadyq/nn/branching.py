@@ -59,7 +59,7 @@ class BranchedHead(Head):
         preferences = x[:, 1 + CONTEXT :].reshape(x.shape[0], len(self.counts), max(self.counts))
         legal = jnp.broadcast_to(self.legal(mask), preferences.shape)
         scale = reward_scale / math.sqrt(len(self.counts))  # the noise of their sum then stays the same
-        return Branches(given.as_values(x[:, 0]), preferences, x[:, 1 : 1 + CONTEXT], legal, weights, scale)
+        return Branches(x[:, 0] * reward_scale, preferences, x[:, 1 : 1 + CONTEXT], legal, weights, scale)
 
     def q_values(self, prediction: Branches) -> Array:
         """Each choice's value, after the greedy choices of the earlier branches and before the best later."""

@@ -112,7 +112,7 @@ class QuantileHead(DistributionalHead):
     """Quantile regression (Dabney et al. 2018a), at the midpoints of equal shares."""
 
     def predict(self, given: HeadInput) -> Prediction:
-        quantiles = given.as_values(self.by_action(given.outputs[0]))
+        quantiles = self.by_action(given.outputs[0]) * given.reward_scale
         return Prediction(quantiles.mean(-1), Quantiles(quantiles, self.midpoints))
 
     @property
@@ -160,7 +160,7 @@ class ImplicitQuantileHead(QuantileHead):
 
         def quantiles(factors: Array) -> Array:
             weight = (given.weights.readout[:, :, None] * factors[:, None]).reshape(FEATURES, -1)
-            return given.as_values(self.by_action(given.outputs[0] @ weight))
+            return self.by_action(given.outputs[0] @ weight) * given.reward_scale
 
         levels: Any = self.midpoints
         mean = quantiles(factors(levels).mean(-1, keepdims=True))[..., 0]

@@ -25,11 +25,6 @@ class HeadInput(NamedTuple):
     mask: Array | None = None
     return_range: Array | None = None  # the lowest and the highest return in training
     key: Array | None = None
-    center: Array | None = None  # the value that an output of 0 stands for, unless that is 0
-
-    def as_values(self, outputs: Array) -> Array:
-        scaled = outputs * self.reward_scale
-        return scaled if self.center is None else scaled + self.center
 
 
 class Step(NamedTuple):
@@ -136,7 +131,7 @@ class ScalarHead(Head):
 
     def predict(self, given: HeadInput) -> Prediction:
         each = map(dueling_q, given.outputs) if self.dueling else given.outputs
-        return Prediction(given.as_values(reduce(jnp.minimum, each)))
+        return Prediction(reduce(jnp.minimum, each) * given.reward_scale)
 
     def q_values(self, prediction: Prediction) -> Array:
         return prediction.mean

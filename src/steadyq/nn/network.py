@@ -14,7 +14,6 @@ from steadyq.config.settings import DeepSettings, DropoutSettings, Settings
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.imports import component
 from steadyq.nn.branching import BranchedHead
-from steadyq.nn.centering import Centering
 from steadyq.nn.convolutions import ConvNet
 from steadyq.nn.distributions import DISTRIBUTIONS
 from steadyq.nn.ensemble import EnsembleHead, Prior
@@ -54,7 +53,6 @@ class QNetwork(QFunction):
 
     params: Any  # the arrays of a `Model`
     normalizer: Normalizer | None
-    centering: Centering | None
     return_range: Array | None  # for C51
     prior: Prior | None
     structure: Model = eqx.field(static=True)  # the rest of the `Model`
@@ -89,7 +87,6 @@ class QNetwork(QFunction):
             head,
             params,
             Normalizer.init(normalized) if settings.normalize else None,
-            Centering.init() if settings.center_values else None,
             jnp.zeros(2, jnp.float32) if settings.distribution == "categorical" else None,
             Prior(seen, head.outputs, settings.prior_scale, _part_key(key, PRIOR)) if has_prior else None,
             structure,
@@ -124,7 +121,6 @@ class QNetwork(QFunction):
             observations.mask,
             self.return_range,
             _part_key(key, HEAD),
-            self.centering and self.centering.value,
         )
         return self.head.predict(given), hidden
 

@@ -14,8 +14,8 @@ from steadyq.errors import InputError
 from steadyq.nn.network import abstract_q_function
 from steadyq.nn.weights import Weights, is_dropout, starting_from, weights_of
 
-# A trained policy needs little exploration, and its values are those of the full discount.
-ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0, "discount_warmup": 0}
+# A trained policy needs little exploration.
+ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0}
 MEANING_OF_Q = "gamma", "clip_rewards", "munchausen_weight", "munchausen_temperature"
 
 

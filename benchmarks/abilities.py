@@ -8,7 +8,7 @@ import time
 from functools import partial
 
 import gymnasium as gym
-from suite.run import read_study
+from suite.studies import read_study
 
 import steadyq
 

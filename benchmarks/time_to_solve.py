@@ -1,6 +1,6 @@
 """CPU seconds per solved seed, of `steady` and its peers. Needs `make peers` and the extra box2d.
 
-Each contender has one core, and the same seeds. Compilation and scoring are left out.
+Each contender has a process on each core. Compilation and scoring are left out.
 """
 
 import json
@@ -12,70 +12,68 @@ from timing import run_parts, run_peer
 
 SEEDS = range(1_100, 1_110)
 SLOW_SEEDS = SEEDS[:4]  # for runs that take ten minutes each
-ON_GYMNASIUM = "--settings", json.dumps({"env_backend": "gymnasium"})
-STEADY = "steadyq_solving", ()
-CONTENDERS = {
-    "`steady`": STEADY,
-    "purejaxrl-style PPO": ("plain_ppo", ()),
-    "rejax's PPO": ("rejax_solving", ("--method", "ppo")),
-    "rejax's PQN": ("rejax_solving", ("--method", "pqn")),
+COMPILED = "CartPole-v1", "Acrobot-v1"
+PEERS = {  # the steps that each ships with, and its script
+    "purejaxrl-style PPO": (500_000, "plain_ppo"),
+    "rejax's PPO": (100_000, "rejax_solving", "--method", "ppo"),
+    "rejax's PQN": (524_288, "rejax_solving", "--method", "pqn"),
 }
-SHIPPED_STEPS = {"purejaxrl-style PPO": 500_000, "rejax's PPO": 100_000, "rejax's PQN": 524_288}
-BUDGETS = [round(10_000 * 2 ** (half / 2), -3) for half in range(14)]  # 10,000, 14,000, 20,000, ...
+BUDGETS = [int(round(10_000 * 2 ** (half / 2), -3)) for half in range(14)]  # 10,000, 14,000, 20,000, ...
 ZOO_STEPS = {
     "CartPole-v1": {"ppo": 100_000, "dqn": 50_000},
     "LunarLander-v3": {"ppo": 1_000_000, "dqn": 100_000},
 }
 
 
-def measure(env, script, options, steps, seeds=SEEDS):
-    """How many seeds are solved, and a row of the table."""
-    reports = run_peer(script, int(steps), "--env", env, *options, seeds=seeds, pinned=True)
+def measure(env, steps, script, *options, seeds=SEEDS):
+    """The CPU seconds of all seeds, and whether each is solved."""
+    reports = run_peer(script, steps, "--env", env, *options, seeds=seeds, pinned=True)
     scores = np.concatenate([each["scores"] for each in reports])
-    solved, seconds = (scores >= TASKS[env][1]).sum(), sum(each["cpu_seconds"] for each in reports)
-    per_solved = f"{seconds / solved:.2f}" if solved else "–"
-    cells = f"{steps:,.0f}", f"{solved} of {len(seeds)}", f"{seconds / len(seeds):.2f}", per_solved
-    return solved, " | ".join(cells)
+    return sum(each["cpu_seconds"] for each in reports), scores >= TASKS[env][1]
 
 
-def print_table(title, rows):
-    print(f"\n{title}\n\n| Task | | Steps | Solved | CPU s a seed | Per solved seed |\n{'|---' * 6}|")
-    for env, name, row in rows:
-        print(f"| {env} | {name} | {row} |", flush=True)
+def print_head():
+    print(f"\n| Task | | Steps | Solved | CPU s a seed | Per solved seed |\n{'|---' * 6}|")
+
+
+def print_row(env, name, steps, seconds, solved):
+    costs = f"{seconds / len(solved):.2f} | " + (f"{seconds / solved.sum():.2f}" if solved.any() else "–")
+    print(f"| {env} | {name} | {steps:,} | {solved.sum()} of {len(solved)} | {costs} |", flush=True)
 
 
 def shipped():
-    def rows():
-        for env in "CartPole-v1", "Acrobot-v1":
-            for name, contender in CONTENDERS.items():
-                yield env, name, measure(env, *contender, SHIPPED_STEPS.get(name, TASKS[env][0]))[1]
-
-    print_table("At the shipped settings", rows())
+    print_head()
+    for env in COMPILED:
+        print_row(env, "`steady`", TASKS[env][0], *measure(env, TASKS[env][0], "steadyq_solving"))
+        for name, (steps, *command) in PEERS.items():
+            print_row(env, name, steps, *measure(env, steps, *command))
+            print_row(env, f"{name}, under `vmap`", steps, *measure(env, steps, *command, "--vmap"))
 
 
 def shortest():
-    def rows():
-        for env in "CartPole-v1", "Acrobot-v1":
-            for name, contender in list(CONTENDERS.items())[:3]:
-                # The peers solve nothing at the lowest budgets, and each try compiles anew.
-                tries = (
-                    measure(env, *contender, steps) for steps in BUDGETS[0 if contender is STEADY else 3 :]
-                )
-                yield env, name, next((row for solved, row in tries if solved >= 9), "none | | |")
-
-    print_table("At the shortest budget that solves 9 of 10", rows())
+    """The first budget that solves 9 of 10, or else the last."""
+    print_head()
+    contenders = {"`steady`": ["steadyq_solving"]} | {name: command for name, (_, *command) in PEERS.items()}
+    for env in COMPILED:
+        for name, command in contenders.items():
+            for steps in BUDGETS:
+                seconds, solved = measure(env, steps, *command)
+                if solved.mean() >= 0.9:
+                    break
+            print_row(env, name, steps, seconds, solved)
+            if name in PEERS:
+                print_row(env, f"{name}, under `vmap`", steps, *measure(env, steps, *command, "--vmap"))
 
 
 def gymnasium():
-    def rows():
-        for env, budgets in ZOO_STEPS.items():
-            yield env, "`steady`", measure(env, STEADY[0], ON_GYMNASIUM, TASKS[env][0])[1]
-            for method, steps in budgets.items():
-                seeds = SEEDS if env == "CartPole-v1" else SLOW_SEEDS
-                _, row = measure(env, "sb3_zoo", ("--method", method), steps, seeds)
-                yield env, f"Stable-Baselines3's {method.upper()}", row
-
-    print_table("On Gymnasium", rows())
+    print_head()
+    backend = "--settings", json.dumps({"env_backend": "gymnasium"})
+    for env, budgets in ZOO_STEPS.items():
+        print_row(env, "`steady`", TASKS[env][0], *measure(env, TASKS[env][0], "steadyq_solving", *backend))
+        for method, steps in budgets.items():
+            seeds = SEEDS if env == "CartPole-v1" else SLOW_SEEDS
+            costs = measure(env, steps, "sb3_zoo", "--method", method, seeds=seeds)
+            print_row(env, f"Stable-Baselines3's {method.upper()}", steps, *costs)
 
 
 if __name__ == "__main__":

@@ -105,5 +105,4 @@ def score(weights):
     return jax.lax.scan(act, (reset(keys[0], env_params), jnp.ones(100, bool)), keys[1:])[1].sum(0).mean()
 
 
-program = jax.jit(train).lower(0).compile()
-work.report_solving(request, lambda seed: jax.block_until_ready(program(seed)), score)
+work.report_solving(work.compiled_for_seeds(request, train), score)

@@ -76,5 +76,4 @@ def score(trained):
     return evaluate(greedy, jax.random.PRNGKey(0), algorithm.env, algorithm.env_params, 100, limit)[1].mean()
 
 
-program = jax.jit(train).lower(0).compile()
-work.report_solving(request, lambda seed: jax.block_until_ready(program(seed)), score)
+work.report_solving(work.compiled_for_seeds(request, train), score)

@@ -56,15 +56,16 @@ request = work.arguments()
 torch.set_num_threads(1)
 
 
-def train(seed):
+def train(seed, steps):
     settings = dict(SETTINGS[request.method, request.env])
     envs = make_vec_env(request.env, settings.pop("copies", 1))
     kind = {"dqn": DQN, "ppo": PPO}[request.method]
-    return kind("MlpPolicy", envs, seed=100 * seed, device="cpu", **settings).learn(request.steps)
+    return kind("MlpPolicy", envs, seed=100 * seed, device="cpu", **settings).learn(steps)
 
 
 def score(model):
     return evaluate_policy(model, make_vec_env(request.env, 20, seed=0), 100)[0]
 
 
-work.report_solving(request, train, score)
+train(0, 1_100)  # PyTorch imports much at its first update
+work.report_solving(lambda: [train(seed, request.steps) for seed in request.seeds], score)

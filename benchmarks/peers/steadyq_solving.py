@@ -19,8 +19,7 @@ def train(seeds):
 
 
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "true"  # so that less is taken off, with less noise
-train([0])
-one = train([0])[1]
+one = min(train([0])[1] for _ in range(3))
 results, seconds = train([0, *request.seeds])
 scores = [steadyq.evaluate(results, seed=seed, quiet=True)["return"].mean() for seed in request.seeds]
 print(json.dumps({"scores": scores, "cpu_seconds": seconds - one}))

@@ -5,6 +5,8 @@ import json
 import time
 import timeit
 from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
 
 BUFFER_SIZE, LEARNING_STARTS = 100_000, 1_000
 LEARNING_RATE, GAMMA, TARGET_RATE = 5e-4, 0.99, 0.01
@@ -30,6 +32,7 @@ def arguments():
     parser.add_argument("--num-envs", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=1, help="repeats of the work, with a report for each")
     parser.add_argument("--whole-call", action="store_true", help="take no start-up off steadyq's time")
+    parser.add_argument("--vmap", action="store_true", help="train the seeds side by side")
     parser.add_argument("--device", default="cpu", help="PyTorch's; JAX reads JAX_PLATFORMS")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--seeds", type=int, nargs="+", required=True)
@@ -41,12 +44,27 @@ def report(request, seconds):
     print(json.dumps({"updates": updates, "seconds": seconds}))
 
 
-def report_solving(request, train, score):
-    """The CPU seconds that `train` takes on the seeds, and the score of each seed's policy."""
+def report_solving(train, score):
+    """The CPU seconds that `train` takes, and the score of each policy that it returns."""
     start = time.process_time()
-    trained = [train(seed) for seed in request.seeds]
+    trained = train()
     seconds = time.process_time() - start
     print(json.dumps({"scores": [float(score(each)) for each in trained], "cpu_seconds": seconds}))
+
+
+def compiled_for_seeds(request, train):
+    """A function without arguments that trains all seeds, in turn or side by side."""
+    import jax
+
+    seeds = jax.numpy.array(request.seeds)
+    batched = jax.vmap(train) if request.vmap else partial(jax.lax.map, train)
+    program = jax.jit(batched).lower(seeds).compile()
+
+    def train_all():
+        trained = jax.device_get(program(seeds))
+        return [jax.tree.map(itemgetter(row), trained) for row in range(len(seeds))]
+
+    return train_all
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Train on the suite, and print each score as a share of the way from random play to the task's reference.
 
 In the repository's root: python -m benchmarks.suite.run
-It needs the extras dev and box2d, and goes on from where it stopped. The scores are written to results/.
+It needs the extras dev and box2d, and goes on with what is in runs/suite. Scores are written to results/.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from benchmarks.suite.studies import HALVES, HERE, RESULTS, read_study
 
 RUNS = Path("runs/suite")
 SOLVED = 0.9
+VARIANTS = "ablation", "updates"
 TASKS = pd.DataFrame({label: task for half in HALVES for label, task in read_study(half)["envs"].items()}).T
 
 
@@ -56,20 +57,23 @@ def beside_ppo(scores):
     table = ours.join(ppo[["Solved", "Mean"]], suffixes=("", ", PPO"))
     table.insert(0, "Steps", TASKS.steps.map("{:,}".format))
     print_table(table.reset_index(names="Task"))
-    shortfall = (1 - table[["Mean", "Mean, PPO"]]).clip(lower=0).mean()
+    shortfall = (1 - table[["Mean", "Mean, PPO"]]).dropna().clip(lower=0).mean()
     print("\nThe mean shortfall is {:.3f}, and PPO's {:.3f}.\n".format(*shortfall))
 
 
-def ablation():
-    study = read_study("tuning") | tomllib.loads((HERE / "ablation.toml").read_text())
-    scores = saved(final_scores(study, "ablation"), "ablation")
+def compare_variants(name):
+    study = read_study("tuning") | tomllib.loads((HERE / f"{name}.toml").read_text())
+    share = study.pop("share_of_steps", 1)
+    for task in study["envs"].values():
+        task["steps"] = round(share * task["steps"])
+    scores = saved(final_scores(study, name), name)
     table = shares(scores).groupby([scores.method, scores.env], sort=False).mean().unstack(sort=False)
     print_table(table.assign(Mean=table.mean(axis=1)).reset_index(names=""))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=[*HALVES, "ablation"], default=HALVES)
+    parser.add_argument("--only", nargs="+", choices=[*HALVES, *VARIANTS], default=HALVES)
     parser.add_argument("--method", default="steady")
     parser.add_argument("--seeds", help="to tune on; the published ones are 1000-1009")
     request = parser.parse_args()
@@ -78,5 +82,5 @@ if __name__ == "__main__":
         name = f"{half}-{request.method}"
         scores = final_scores(study, f"{name}-{study['seeds']}")
         beside_ppo(scores if request.seeds else saved(scores, name))
-    if "ablation" in request.only:
-        ablation()
+    for name in (name for name in VARIANTS if name in request.only):
+        compare_variants(name)

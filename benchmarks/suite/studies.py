@@ -1,4 +1,4 @@
-"""The suite's study files. The peers' environments read them too, and have no steadyq."""
+"""The suite's study files. The peers read them too."""
 
 import tomllib
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import partial
+from itertools import pairwise
 
 import gymnasium as gym
 import jax
@@ -12,7 +13,7 @@ import pytest
 from steadyq.agent.build import build_agent
 from steadyq.agent.novelty import NoveltyBonus, RewardRecord, Visits
 from steadyq.agent.replay import Batch, Replay, Transition
-from steadyq.config.methods import GIVE_WAY
+from steadyq.config.methods import GIVE_WAY, SettingLayers
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
 from steadyq.nn.dropout import kl_divergence
@@ -101,9 +102,21 @@ def test_a_step_that_changes_nothing_is_valued_as_if_it_were_repeated():
     agent, state = replay_of(settings, [0, 1, 2, 2, 2, 3, 3], [0, 0, 0, 1, 0, 0], last_terminates=True)
     batch = state.replay.windows(jnp.arange(6), 3, 0.5)
     q = np.asarray(state.network(observed(np.arange(4, dtype=np.int32))))
-    expected = [1.5 + q[2].max() / 4, 1 + q[2].max() / 2, 1 + q[2, 0] / 2, 1 + q[2, 1] / 2, 1.5, 1]
+    expected = [1.75 + q[2].max() / 8, 1.5 + q[2].max() / 4, 1 + q[2, 0] / 2, 1 + q[2, 1] / 2, 1.5, 1]
     assert abs(q[2, 0] - q[2, 1]) > 1e-3
     np.testing.assert_allclose(agent.learner.targets(state.learner, batch, None), expected, rtol=1e-5)
+
+
+def test_steps_that_change_nothing_by_chance_leave_the_targets_unbiased():
+    """A step moves on with probability 1/2, and pays 1 if it does. So each state is worth 1/2 / (1 − γ)."""
+    moves, never = np.random.default_rng(0).random((8, 4_000)) < 0.5, np.zeros(4_000, bool)
+    states = np.int32(np.cumsum([never, *moves], axis=0))
+    replay = Replay.init(40_000, STATES, 4_000, marks_unchanged=True)
+    for before, after in pairwise(states):
+        step = Transition(observed(before), 0 * before, after - before, observed(after), never, never, never)
+        replay = jax.jit(Replay.add)(replay, step)
+    batch = replay.windows(jnp.arange(4_000), 5, 0.9)
+    assert (batch.reward + 5 * batch.discount).mean() == pytest.approx(5, abs=0.04)
 
 
 def test_the_adaptive_penalty_is_a_share_of_the_loss_and_only_on_the_input():
@@ -154,6 +167,7 @@ def test_steady_has_no_dropout_where_there_may_be_no_layer_for_it():
     (pixels,) = planned("ALE/Pong-v5", "steady+spatial", 1, {})
     assert (pixels.settings.dropout, pixels.settings.convolutions) == ("none", "nature")
     assert resolve("steady", {"network": Linear}).dropout == "none"
+    assert SettingLayers.of("steady", {}, inherited={"network": Linear}).merged().dropout == "none"
     assert resolve("steady+adaptive", {"network": Linear}).dropout == "adaptive"
 
 
@@ -163,7 +177,8 @@ def test_steady_has_no_dropout_where_there_may_be_no_layer_for_it():
         ({}, 8),
         ({"steps": 5_000}, 1),
         ({"steps": 10**7}, 16),
-        ({"steps": 10**7, "buffer_size": 12_000}, 2),
+        ({"buffer_size": 1_000}, 8),
+        ({"buffer_size": 250}, 2),
         ({"num_envs": 1}, 1),
         ({"env_backend": "gymnasium"}, 1),
     ],

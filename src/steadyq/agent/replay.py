@@ -189,15 +189,16 @@ class Replay(eqx.Module):
     ) -> tuple[Batch, Array]:
         """Up to `n_step` steps from each slot, ending before a slot without a step or a non-greedy step.
 
-        A step that is marked as unchanged is a window of its own. Given a `length`, that is the limit, and
-        marks end nothing. Also returns the slots where the windows end.
+        It also ends after a step that is marked as unchanged; ending before it would select by its outcome.
+        Given a `length`, that is the limit, and marks end nothing. Also returns where the windows end.
         """
         offsets = jnp.arange(n_step)[:, None]
         slots = self.later(start[None], offsets)
         kinds, rewards = self._read((self.slots.kind, self.slots.reward), slots)
         rewards += bonus(slots) if bonus else 0
-        unchanged = kinds[:1] >= UNCHANGED
-        ends = ((kinds >= NON_GREEDY) | unchanged) & (offsets > 0) if length is None else offsets >= length
+        non_greedy, unchanged = kinds & NON_GREEDY > 0, kinds >= UNCHANGED
+        marked = non_greedy | jnp.roll(unchanged, 1, axis=0) if self.marks_unchanged else non_greedy
+        ends = marked & (offsets > 0) if length is None else offsets >= length
         inside = jnp.cumsum((kinds == NO_STEP) | ends, axis=0) == 0
         terminated = (inside & (kinds % NON_GREEDY == TERMINAL_STEP)).any(0)
         reached = self.later(start, inside.sum(0))
@@ -207,7 +208,7 @@ class Replay(eqx.Module):
             reward=jnp.where(inside, gamma**offsets * rewards, 0).sum(0),
             discount=jnp.where(terminated, 0, jnp.where(inside, gamma, 1).prod(0)),
             next_observation=self.observations(reached),
-            non_greedy=kinds[0] % UNCHANGED >= NON_GREEDY,
+            non_greedy=non_greedy[0],
             unchanged=unchanged[0] if self.marks_unchanged else None,
         )
         return batch, reached

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from steadyq.config.settings import COMPONENTS, IMITATION, NEEDS, TABLE, Settings
+from steadyq.config.settings import COMPONENTS, IMITATION_SOURCES, NEEDS, TABLE, Settings
 from steadyq.errors import InputError, unknown
 from steadyq.imports import find
 
@@ -29,7 +29,6 @@ STEADY = {
     "loss": "squared",
     "learning_rate": 1e-2,
     "anneal": True,
-    "learning_starts": 1_000,
     "train_every": 8,
     "batch_size": 128,
     "target_every": 1,
@@ -199,10 +198,9 @@ class SettingLayers(NamedTuple):
         """A task's defaults, which are those for pixels, override only the base's `defaults`."""
         values = {**self.base.defaults, **task_defaults, **self.inherited, **self.base.changes}
         values |= self.base.for_pixels if task_defaults else {}
-        chosen = Settings.parse(with_imports(self.chosen))
-        if IMITATION.holds(chosen):
+        if any(self.chosen.get(name) is not None for name in IMITATION_SOURCES):
             values |= FROM_DEMONSTRATIONS
-        if chosen.network != "mlp":  # which may have no layer for it
+        if (values | dict(self.chosen)).get("network", "mlp") != "mlp":  # which may have no layer for it
             values |= {"dropout": "none"}
         settings = Settings.parse(with_imports({**values, **self.chosen}))
         off = {name: Settings.model_fields[name].default for name in GIVE_WAY if not settings.uses(name)}

@@ -22,7 +22,7 @@ from steadyq.source_code import digests
 from steadyq.store.manifest import Experiment
 
 MAX_EXPERIMENTS, MAX_RUNS = 2_000, 1_000_000
-EPISODES_OF_A_COPY = 12
+EPISODES_OF_A_COPY, SHORTEST_EPISODE = 12, 100
 
 
 def plan(requests: Iterable[Request]) -> list[Experiment]:
@@ -173,8 +173,11 @@ def _copies(settings: Settings, time_limit: int | None, most: int) -> int:
     """Copies of a JAX environment step together, which is faster. Each must still play whole episodes."""
     if time_limit is None:
         return 1
-    steps_each = EPISODES_OF_A_COPY * max(time_limit, settings.n_step + settings.window, 100)
-    return max(min(min(settings.steps, settings.buffer_size) // steps_each, most), 1)
+    playable = settings.steps // (EPISODES_OF_A_COPY * max(time_limit, SHORTEST_EPISODE))
+    storable = settings.buffer_size // (
+        SHORTEST_EPISODE + settings.n_step + settings.window + settings.burn_in
+    )
+    return max(min(playable, storable, most), 1)
 
 
 def _given(env: Environment, own: Mapping[str, Any]) -> dict[str, Any]:

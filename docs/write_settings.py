@@ -52,7 +52,7 @@ def page():
     lines += ["## What each method sets\n\n| Method | Settings |\n|---|---|"]
     for name, method in (BASES | MODIFIERS).items():
         on_images = f"; on images {listed(method.for_pixels)}" if method.for_pixels else ""
-        copies = f"; on a JAX environment `num_envs` up to {method.copies}" if method.copies > 1 else ""
+        copies = f"; `num_envs` up to {method.copies}" if method.copies > 1 else ""
         lines += [f"| `{name}` | {listed({**method.defaults, **method.changes})}{on_images}{copies} |"]
     return "\n".join(lines) + "\n"
 

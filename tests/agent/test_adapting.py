@@ -169,20 +169,3 @@ def test_steady_has_no_dropout_where_there_may_be_no_layer_for_it():
     assert resolve("steady", {"network": Linear}).dropout == "none"
     assert SettingLayers.of("steady", {}, inherited={"network": Linear}).merged().dropout == "none"
     assert resolve("steady+adaptive", {"network": Linear}).dropout == "adaptive"
-
-
-@pytest.mark.parametrize(
-    ("given", "copies"),
-    [
-        ({}, 8),
-        ({"steps": 5_000}, 1),
-        ({"steps": 10**7}, 16),
-        ({"buffer_size": 1_000}, 8),
-        ({"buffer_size": 250}, 2),
-        ({"num_envs": 1}, 1),
-        ({"env_backend": "gymnasium"}, 1),
-    ],
-)
-def test_steady_runs_as_many_copies_of_a_jax_environment_as_can_play_whole_episodes(given, copies):
-    experiments = planned("CartPole-v1", ["steady", "dqn"], 1, given)
-    assert [each.settings.num_envs for each in experiments] == [copies, 1]

@@ -207,3 +207,54 @@ def test_copies_that_share_a_simulator_get_a_process_each_or_are_refused(monkeyp
 def test_copies_that_do_not_fit_are_refused(settings, message):
     with pytest.raises(steadyq.InputError, match=message):
         planned("CartPole-v1", "dqn", 1, settings)
+
+
+@pytest.mark.parametrize(
+    ("given", "copies"),
+    [
+        ({}, 8),
+        ({"steps": 5_000}, 1),
+        ({"steps": 10**7}, 16),
+        ({"steps": 10**7, "env_backend": "gymnasium"}, 8),
+        ({"buffer_size": 1_000}, 8),
+        ({"buffer_size": 250}, 2),
+        ({"num_envs": 1}, 1),
+    ],
+)
+def test_steady_runs_as_many_copies_as_can_play_whole_episodes(given, copies):
+    experiments = planned("CartPole-v1", ["steady", "dqn"], 1, given)
+    assert [each.settings.num_envs for each in experiments] == [copies, 1]
+
+
+class Days(gym.Env):
+    """An episode is one day of its data: a random one, or the next."""
+
+    observation_space, action_space = gym.spaces.Box(0, np.inf, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, length=24, megabytes=0, in_order=False, seeded=True):
+        self.length, self.in_order, self.seeded = length, in_order, seeded
+        self.data, self.day = np.ones(megabytes * 10**6, np.uint8), 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.seeded else None)
+        self.day, self.hour = self.day + 1 if self.in_order else self.np_random.integers(365), 0
+        return np.float32([self.day]), {}
+
+    def step(self, action):
+        self.hour += 1
+        return np.float32([self.day]), 0.0, self.hour == self.length, False, {}
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "copies"),
+    [
+        ({}, 8),
+        ({"length": 8_760}, 1),
+        ({"megabytes": 100}, 1),
+        ({"in_order": True}, 1),
+        ({"seeded": False}, 1),
+    ],
+)
+def test_steady_makes_no_copies_where_they_could_do_harm(kwargs, copies):
+    (experiment,) = planned(Days, "steady", 1, {"env_kwargs": kwargs})
+    assert experiment.settings.num_envs == copies

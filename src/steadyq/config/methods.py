@@ -17,7 +17,7 @@ class Method:
     changes: Mapping[str, Any] = field(default_factory=dict)
     defaults: Mapping[str, Any] = field(default_factory=dict)
     for_pixels: Mapping[str, Any] = field(default_factory=dict)  # a base's further changes on images
-    copies: int = 1  # the most that a base runs of a JAX environment, unless num_envs is given
+    copies: int = 1  # the most that a base runs of an environment, unless num_envs is given
 
 
 DEFAULT_METHOD = "steady"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import loky
 import numpy as np
+import psutil
 
 from steadyq.envs.gym_env import GymEnv, Maker, global_generator_states, open_gym_env, seeded_globals
 from steadyq.envs.identity import Checksums
@@ -21,6 +22,7 @@ STEPS = 200
 STARTS = 10  # some features vary only between episodes
 INTERRUPTIONS = range(99, STEPS, 11)  # the steps after which another copy acts
 CONFIRMATIONS = 8  # rollouts that must repeat before a difference between two copies counts as systematic
+LIGHT_BYTES = 32e6  # the most that a copy may take for more of them to be made unasked
 
 
 class Sharing(IntEnum):
@@ -39,17 +41,14 @@ class Rollout:
         self.ends: list[int] = []  # 1 for a truncation and 2 for a termination
         self.failed, self.uses_global_generators, seen, times = False, False, [], []
 
-        def record() -> None:
-            seen.append([reader.numbers(gym_env.latest[0]).copy() for reader in gym_env.reader.readers])
-
         try:
             with seeded_globals(0):
                 generators = global_generator_states()
                 for seed in range(1, STARTS):
                     gym_env.reset(seed)
-                    record()
+                    seen.append(_readings(gym_env))
                 for _, _, step in gym_env.random_play(STEPS):
-                    record()
+                    seen.append(_readings(gym_env))
                     times.append(time.perf_counter())
                     self.rewards.append(step.reward)
                     self.ends.append(step.done + step.terminated)
@@ -93,12 +92,24 @@ class Rollout:
             return all(Rollout(gym_env).equals(self) for _ in range(times))
         return False
 
+    def starts_again(self, gym_env: GymEnv) -> bool:
+        """Not if it goes through its data in order. Its copies would then all play the same episodes."""
+        with suppress(*USER_FAILURES), seeded_globals(0):
+            gym_env.reset(1)
+            return all(np.array_equal(x[0], y) for x, y in zip(self.samples, _readings(gym_env), strict=True))
+        return False
+
+
+def _readings(gym_env: GymEnv) -> list[np.ndarray]:
+    return [reader.numbers(gym_env.latest[0]).copy() for reader in gym_env.reader.readers]
+
 
 class Probe(NamedTuple):
     rollout: Rollout
     sharing: Sharing
     repeatable: Rollout | None = None  # if the seeds and the actions determine all that happens
     seeded_at_creation: bool = False  # it seeds its noise when it is created, and ignores the seed of `reset`
+    copies_freely: bool = False  # further copies are independent, and take little memory and no process
 
 
 def probe(gym_env: GymEnv, maker: Maker, copies: ExitStack) -> Probe:
@@ -116,7 +127,10 @@ def probe(gym_env: GymEnv, maker: Maker, copies: ExitStack) -> Probe:
             second = Rollout(other)
             yield from other.random_play(len(INTERRUPTIONS))
 
+    process = psutil.Process()
+    memory, children = process.memory_info().rss, set(process.children())
     first = Rollout(gym_env, partial(next, interruptions(), None))
+    is_light = process.memory_info().rss - memory < LIGHT_BYTES and children.issuperset(process.children())
     if other is None:
         return Probe(first, Sharing.PROCESS if first.failed else _extent_of_sharing(gym_env, maker))
     if other.env.unwrapped is gym_env.env.unwrapped:
@@ -127,7 +141,9 @@ def probe(gym_env: GymEnv, maker: Maker, copies: ExitStack) -> Probe:
         # If only its creation seeds the noise, a second copy would repeat the noise of training.
         if other.random_at_creation and not first.repeats(gym_env):
             return Probe(first, Sharing.PROCESS, first, seeded_at_creation=True)
-        return Probe(first, Sharing.NONE if first.varied else Sharing.PROCESS, first)
+        if not first.varied:
+            return Probe(first, Sharing.PROCESS, first)
+        return Probe(first, Sharing.NONE, first, copies_freely=is_light and first.starts_again(gym_env))
     if second.repeats(gym_env):  # so it was the second copy that disturbed the first
         return Probe(first, _extent_of_sharing(gym_env, maker, second), second)
     if first.repeats(gym_env, CONFIRMATIONS) and second.repeats(other, CONFIRMATIONS):

@@ -28,6 +28,7 @@ from steadyq.source_code import Digests, digest, digests
 from steadyq.streams import Stream
 
 STEPS_TO_FIND_KEYS = 2_000
+SHORT_EPISODE = 100  # steps
 
 
 class Task(NamedTuple):
@@ -46,12 +47,14 @@ class Task(NamedTuple):
     seconds_per_step: float = 0
     seeded_at_creation: bool = False  # so each copy is created under another seed
     uses_global_generators: bool = False  # True also if that cannot be ruled out
+    copyable_episode: int | None = None  # a training episode's steps, if known and if copies do no harm
     demonstrations: Any = None  # transitions that the agent starts from
 
     @classmethod
     def compiled(cls, env: JaxEnv) -> Task:
         spec = env.spec()
-        return cls(spec, env, env, spec, env.model(), env.max_episode_steps, env.ceiling())
+        limit = env.max_episode_steps
+        return cls(spec, env, env, spec, env.model(), limit, env.ceiling(), copyable_episode=limit)
 
     @property
     def is_compiled(self) -> bool:
@@ -82,6 +85,7 @@ def open_task(source: Source, settings: TaskSettings) -> Task:
         time_limit=other.time_limit,
         ceiling=other.ceiling,
         sharing=max(task.sharing, other.sharing),
+        copyable_episode=other.copyable_episode and task.copyable_episode,
         uses_global_generators=task.uses_global_generators or other.uses_global_generators,
         identity=task.identity and other.identity and other.identity.with_training(task.identity),
     )
@@ -99,7 +103,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
             code = digests([definition])
             return Task.compiled(compiled)._replace(identity=Identity(code=code) if code else None)
         gym_env = as_gym_env(env, None, drew)
-        rollout, sharing, repeatable, seeded_at_creation = probe(gym_env, maker, copies)
+        rollout, sharing, repeatable, seeded_at_creation, copies_freely = probe(gym_env, maker, copies)
         _check_info_keys(gym_env, settings.info_keys)
         if isinstance(env, JaxEnv):
             has_states = compiled or isinstance(env.observation_space, gym.spaces.Discrete)
@@ -109,6 +113,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         limit, code = gym_env.time_limits.steps or 0, _code_of(definition, env, gym_env)
     identity = Identity((repeatable.checksums() if repeatable else {}) | {"time limit": (limit, limit)}, code)
     episodes_per_step = float(np.count_nonzero(rollout.ends) / len(rollout.ends))
+    episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
 
     core: Any = gym_env.env.unwrapped
     if may_compile and model is not None and type(core).__module__.startswith("gymnasium.envs.toy_text"):
@@ -131,6 +136,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         episodes_per_step=episodes_per_step,
         seconds_per_step=rollout.seconds_per_step,
         seeded_at_creation=seeded_at_creation,
+        copyable_episode=episode if compiled or copies_freely else None,
         # The user's own code may use them in a rare event, which the probe would miss.
         uses_global_generators=rollout.uses_global_generators or bool(code),
     )

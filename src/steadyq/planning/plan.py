@@ -12,7 +12,7 @@ from steadyq.config.settings import IMITATION_SOURCES, NEEDS, EvaluationSettings
 from steadyq.envs.probing import Sharing
 from steadyq.envs.sources import changed_kwargs, game_of
 from steadyq.envs.spaces import MAX_FEATURES, EnvSpec
-from steadyq.envs.tasks import Task
+from steadyq.envs.tasks import SHORT_EPISODE, Task
 from steadyq.errors import InputError, located
 from steadyq.planning.demonstrations import as_transitions
 from steadyq.planning.fingerprint import check_unchanged, custom_components, fingerprint
@@ -22,7 +22,7 @@ from steadyq.source_code import digests
 from steadyq.store.manifest import Experiment
 
 MAX_EXPERIMENTS, MAX_RUNS = 2_000, 1_000_000
-EPISODES_OF_A_COPY, SHORTEST_EPISODE = 12, 100
+EPISODES_OF_A_COPY, GYMNASIUM_COPIES = 12, 8
 
 
 def plan(requests: Iterable[Request]) -> list[Experiment]:
@@ -163,21 +163,18 @@ def _resolve(env: Environment, layers: SettingLayers) -> tuple[Settings, Task]:
         steps = requested.steps if "steps" in layers.chosen else None
         defaults = pixel_defaults(_spec(env, task, requested), game, steps)
     settings = (layers.merged(defaults) if defaults else requested).model_copy(update=kwargs)
-    if task.is_compiled and "num_envs" not in layers.fixed:
-        copies = _copies(settings, task.training.max_episode_steps, layers.base.copies)
-        settings = settings.model_copy(update={"num_envs": copies})
+    if "num_envs" not in layers.fixed:
+        settings = settings.model_copy(update={"num_envs": _copies(settings, task, layers.base.copies)})
     return settings, task
 
 
-def _copies(settings: Settings, time_limit: int | None, most: int) -> int:
-    """Copies of a JAX environment step together, which is faster. Each must still play whole episodes."""
-    if time_limit is None:
+def _copies(settings: Settings, task: Task, most: int) -> int:
+    """Copies that step together share the cost of acting. Each must still play many whole episodes."""
+    if task.copyable_episode is None:
         return 1
-    playable = settings.steps // (EPISODES_OF_A_COPY * max(time_limit, SHORTEST_EPISODE))
-    storable = settings.buffer_size // (
-        SHORTEST_EPISODE + settings.n_step + settings.window + settings.burn_in
-    )
-    return max(min(playable, storable, most), 1)
+    playable = settings.steps // (EPISODES_OF_A_COPY * max(task.copyable_episode, SHORT_EPISODE))
+    storable = settings.buffer_size // (SHORT_EPISODE + settings.n_step + settings.window + settings.burn_in)
+    return max(min(playable, storable, most, most if task.is_compiled else GYMNASIUM_COPIES), 1)
 
 
 def _given(env: Environment, own: Mapping[str, Any]) -> dict[str, Any]:

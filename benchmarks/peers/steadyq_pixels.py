@@ -1,4 +1,4 @@
-"""steadyq at its defaults for pixels. The time of a run that is only the warm-up is taken off."""
+"""steadyq's `dqn` at its defaults for pixels. The time of a run that is only the warm-up is taken off."""
 
 import time
 
@@ -13,7 +13,7 @@ def seconds_for(steps):
     least_evaluation = {"eval_every": steps, "eval_episodes": 1, "eval_max_steps": 100, "bias": False}
     start = time.perf_counter()
     steadyq.train(
-        request.env, seeds=request.seeds, steps=steps, quiet=True, **work.PIXELS, **least_evaluation
+        request.env, "dqn", seeds=request.seeds, steps=steps, quiet=True, **work.PIXELS, **least_evaluation
     )
     return time.perf_counter() - start
 

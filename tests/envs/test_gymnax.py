@@ -38,8 +38,8 @@ def test_an_unknown_parameter_names_the_nearest():
     [("Asterix", 4, 5), ("Breakout", 4, 3), ("Freeway", 7, 3), ("Seaquest", 10, 6), ("SpaceInvaders", 6, 4)],
 )
 def test_minatar_is_the_published_task_and_says_so(game, channels, minimal):
-    (experiment,) = planned(f"{game}-MinAtar", (), 1, {})
-    assert (experiment.method, experiment.compiled, experiment.spec.actions) == ("dqn", True, 6)
+    (experiment,) = planned(f"{game}-MinAtar", "dqn", 1, {})
+    assert (experiment.compiled, experiment.spec.actions) == (True, 6)
     assert (experiment.spec.parts[0].shape, experiment.spec.parts[0].dtype) == ((10, 10, channels), "uint8")
     assert experiment.settings.env_kwargs == {
         "sticky": 0.1,

@@ -141,3 +141,12 @@ def test_resuming_after_ones_own_method_changed_is_refused(stored, tmp_path, mon
         resume_with(CUSTOM_METHOD.replace(": 2}", ": 3}"))
     with pytest.raises(KeyboardInterrupt):
         resume_with("# A comment, and a new name.\n" + CUSTOM_METHOD.replace("SOFTNESS", "CAUTION"))
+
+
+def test_an_interrupt_while_the_workers_start_stays_an_interrupt(monkeypatch):
+    def interrupted(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("loky.ProcessPoolExecutor", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        steadyq.train("CartPole-v1", seeds=1, quiet=True)

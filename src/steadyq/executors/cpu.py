@@ -76,9 +76,10 @@ class CpuExecutor:
         self.close()
         # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
-        self._workers, self._events = workers, get_context().Queue()
+        self._events = get_context().Queue()
         start = partial(_start_worker, os.getpid(), self._events)
         self._pool = loky.ProcessPoolExecutor(workers, initializer=start, env=WORKER_ENVIRONMENT)
+        self._workers = workers  # last, since after Ctrl-C `close` takes it to mean that there is a pool
 
 
 _events: Any = None  # in a worker, the queue of progress events

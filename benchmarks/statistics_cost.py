@@ -34,17 +34,15 @@ def bootstrap(strata, statistic, alpha):
     )
 
 
-def permutation_test(statistic, x, y, count):
-    return stats.permutation_test(
-        (x, y), lambda x, y, axis: abs(statistic(x, y)), n_resamples=count, alternative="greater", rng=1
-    )
+def permutation_test(statistic, x, y, level):
+    count = int(np.clip(4 / level, statistics.RESAMPLES, statistics.MAX_PERMUTATIONS))
+    return stats.permutation_test((x, y), lambda x, y, axis: statistic(x, y), n_resamples=count, rng=1)
 
 
 SCIPY = {  # by the name of our function
     "stratified_interval": ("bootstrap", bootstrap),
-    "_permutation_p": ("permutation_test", permutation_test),
+    "_permuted": ("permutation_test", permutation_test),
     "_welch_t": ("ttest_ind", lambda x, y: stats.ttest_ind(x, y, axis=-1, equal_var=False)),
-    "_brown_forsythe_t": ("levene", lambda x, y: stats.levene(x, y, axis=-1)),
     "iqm": ("trim_mean", lambda x: stats.trim_mean(x, 0.25, axis=-1)),
     "probability_of_improvement": ("mannwhitneyu", stats.mannwhitneyu),
 }

@@ -1,9 +1,12 @@
 """Small tasks that each need one ability: many branches, branches that agree, memory, or a sense of risk."""
 
+import time
+
 import equinox as eqx
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import steadyq
 from steadyq.envs.cartpole import CartPole
@@ -66,13 +69,13 @@ class Cue(steadyq.JaxEnv):
         return jnp.int32(jax.random.bernoulli(key)), jnp.int32(0), jnp.float32(0)
 
     def step(self, state, action, key):
-        cue, time, _ = state
-        reward = jnp.where(time == self.delay, jnp.where(action == cue, 1, -1), 0)
-        return (cue, time + 1, jax.random.uniform(key, minval=-1)), reward, time == self.delay
+        cue, step, _ = state
+        reward = jnp.where(step == self.delay, jnp.where(action == cue, 1, -1), 0)
+        return (cue, step + 1, jax.random.uniform(key, minval=-1)), reward, step == self.delay
 
     def observe(self, state):
-        cue, time, noise = state
-        return jnp.float32([(time == 0) * (2 * cue - 1), time == self.delay, noise])
+        cue, step, noise = state
+        return jnp.float32([(step == 0) * (2 * cue - 1), step == self.delay, noise])
 
 
 class Gamble(steadyq.JaxEnv):
@@ -89,3 +92,26 @@ class Gamble(steadyq.JaxEnv):
     def step(self, state, action, key):
         reward = jnp.where(state == 1, jnp.where(jax.random.bernoulli(key, 0.3), -4, 6), 1 - action)
         return jnp.int32(1), self.unit * reward, (state == 1) | (action == 0)
+
+
+class Customers(gym.Env):
+    """One choice of two offers, for one of `count` customers. Only the first of 20 features matters.
+
+    Few customers can be told apart by their other features, and each has a whim that always repeats.
+    """
+
+    observation_space, action_space = gym.spaces.Box(-10, 10, (20,)), gym.spaces.Discrete(2)
+
+    def __init__(self, count=40, first=0, seconds=0):
+        self.numbers, self.seconds = (first, first + count), seconds
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        *self.features, self.whim = np.random.default_rng(self.np_random.integers(*self.numbers)).normal(
+            size=21
+        )
+        return np.float32(self.features), {}
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return np.float32(self.features), action * (self.features[0] + 2 * self.whim), True, False, {}

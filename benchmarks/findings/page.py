@@ -55,15 +55,18 @@ def comparison_table(env):
     return markdown(["Method", "Tuned to", "Score", "SD", "Worst seed", "Bias", "Absolute error"], rows)
 
 
-def across_tasks(study, cell):
+def across_tasks(study):
     results = read(study)
-    rows = [[name, *map(cell, own.to_dict("records"))] for name, own in split(results, "method").items()]
+    rows = [
+        [name, *(estimate(row, "mean") for row in own.to_dict("records"))]
+        for name, own in split(results, "method").items()
+    ]
     return markdown(["", *results.env.unique()], rows)
 
 
 def tables():
     return {env: comparison_table(env) for env in read("comparison").env.unique()} | {
-        "rates": across_tasks("rates", lambda row: estimate(row, "mean")),
+        "rates": across_tasks("rates"),
     }
 
 

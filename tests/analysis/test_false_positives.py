@@ -1,75 +1,73 @@
-"""Methods drawn from one distribution must be called different no more often than alpha."""
-
-import re
+"""The error rates and the power of the verdicts, on fewer studies than benchmarks/verdicts.py simulates."""
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from steadyq.analysis.questions import answer
+from benchmarks import verdicts as simulated
+from steadyq.analysis.looks import interim_levels, share_of_alpha
 from steadyq.analysis.scores import Margins
 from steadyq.config.options import Criteria
 
-SHAPES = {
-    "normal": lambda rng, n: rng.normal(150, 20, n),
-    "skewed": lambda rng, n: rng.lognormal(4, 1, n),
-    "bimodal": lambda rng, n: rng.normal(np.where(rng.random(n) < 0.5, 30, 190), 5),
-    "ceiling": lambda rng, n: np.where(rng.random(n) < 0.75, 200, rng.uniform(10, 60, n)),
-}
-SIZES = [(3, 3), (6, 6), (10, 10), (30, 30), (4, 30)]
-NO_MARGINS = Margins(returns=0, values=0, ratio=1)  # Every significant difference then shows.
+ALPHA = Criteria().alpha
+scores = st.lists(st.sampled_from([0, 9, 10, 150, 190, 199, 200]), min_size=2, max_size=22).map(np.float64)
 
 
-def draw(shape, rng, count):
-    score, bias, loss = (SHAPES[shape](rng, count) for _ in range(3))
-    return {"score": score, "bias": bias, "abs_error": bias, "loss": loss, "diverged": np.zeros(count)}
+def within_alpha(rate, studies):
+    return rate <= ALPHA + 2 * np.sqrt(ALPHA * (1 - ALPHA) / studies)
 
 
-def any_difference(columns):
-    return any(value in ("yes", "worse") for value in columns.values())
+@pytest.mark.parametrize("shape", simulated.SHAPES)
+@pytest.mark.parametrize(("question", "change"), [("policy", {}), ("variance", {"shift": 100})])
+def test_equal_methods_are_rarely_called_different(shape, question, change):
+    rates = [simulated.rate(question, simulated.pairs(shape, x, 60, **change)) for x in simulated.SIZES]
+    assert within_alpha(np.mean(rates), 300)
 
 
-def false_positive_rate(shape, sizes, studies):
-    """The share of studies with any "yes" or "worse" among their four verdicts."""
-    rng = np.random.default_rng(sizes)
-    pairs = ({"a": draw(shape, rng, sizes[0]), "b": draw(shape, rng, sizes[1])} for _ in range(studies))
-    return np.mean([any_difference(answer(pair, NO_MARGINS, Criteria())["b"]) for pair in pairs])
+def test_unequal_spreads_are_not_taken_for_unequal_means():
+    rates = [simulated.rate("policy", simulated.pairs("normal", x, 60, stretch=3)) for x in simulated.SIZES]
+    assert within_alpha(np.mean(rates), 300)
+    assert within_alpha(simulated.rate("policy", simulated.pairs("ceiling", (30, 30), 100, stretch=3)), 100)
 
 
-def rate_when_adding_seeds(shape, studies, corrected=True):
-    """From 10 seeds, add the fewest that the report advises until it shows a difference, or 1,000 seeds."""
-    rng = np.random.default_rng(0)
-
-    def fooled():
-        everything, seeds, look = {name: draw(shape, rng, 1_000) for name in "ab"}, 10, 1
-        while seeds <= 1_000:
-            so_far = {name: {key: x[:seeds] for key, x in own.items()} for name, own in everything.items()}
-            criteria = (
-                Criteria(look=look) if corrected else Criteria(alpha=0.075)
-            )  # a level of 0.05 each time
-            columns = answer(so_far, NO_MARGINS, criteria)["b"]
-            if any_difference(columns):
-                return True
-            seeds, look = min(map(int, re.findall(r"about (\d+) seeds", str(columns)))), look + 1
-        return False
-
-    return np.mean([fooled() for _ in range(studies)])
+def test_adding_seeds_keeps_the_level():
+    assert sum(map(share_of_alpha, range(1, 100_000))) == pytest.approx(1, rel=1e-5)
+    samples = list(simulated.pairs("normal", (30, 30), 100))
+    assert within_alpha(np.mean([simulated.following_the_advice("policy", *x) for x in samples]), 100)
+    assert within_alpha(np.mean([simulated.with_auto_seeds(*x)[1] for x in samples]), 100)
 
 
-def test_following_the_advice_to_add_seeds_keeps_the_level():
-    assert sum(map(Criteria().level, range(1, 1_001))) == pytest.approx(0.05, rel=1e-5)
-    assert rate_when_adding_seeds("normal", 150) <= 0.05 < rate_when_adding_seeds("normal", 150, False)
+def test_interim_levels_are_the_published_ones():
+    """Linear spending of a two-sided 0.05 over five equal looks (Lan and DeMets 1983) has these bounds."""
+    from scipy import stats
+
+    bounds = stats.norm.isf(np.array(interim_levels((1, 2, 3, 4, 5), 0.05)) / 2)
+    assert bounds == pytest.approx([2.58, 2.49, 2.41, 2.34, 2.28], abs=0.02)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_equal_methods_are_rarely_called_different(shape):
-    studies, alpha = 100, Criteria().alpha
-    rates = [false_positive_rate(shape, sizes, studies) for sizes in SIZES]
-    assert np.mean(rates) <= alpha
-    assert max(rates) <= alpha + 2 * np.sqrt(alpha * (1 - alpha) / studies)
+@pytest.mark.parametrize(
+    ("question", "env", "method", "seeds", "least"),
+    [
+        ("policy", "Acrobot-v1", "layernorm", 10, 0.7),
+        ("policy", "MountainCar-v0", "combined", 4, 0.95),
+        ("variance", "Acrobot-v1", "combined", 30, 0.6),
+    ],
+)
+def test_true_differences_are_found(question, env, method, seeds, least):
+    assert simulated.rate(question, simulated.resampled(env, method, seeds, 80)) >= least
 
 
-if __name__ == "__main__":  # The table in docs/report.md.
-    for name in SHAPES:
-        rates = [false_positive_rate(name, sizes, 500) for sizes in SIZES]
-        rates += [rate_when_adding_seeds(name, 1_000, corrected) for corrected in (True, False)]
-        print(name, *(f"{rate:.1%}" for rate in rates), sep=" | ")
+@settings(max_examples=150)
+@given(scores, scores, st.sampled_from([0, 5, 60]), st.sampled_from([1, 3]))
+def test_a_verdict_and_its_interval_agree(x, y, margin, look):
+    row = simulated.verdicts(x, y, Criteria(look=look), Margins(margin, 0, 1.25))
+    with np.errstate(divide="ignore"):
+        spreads = -np.log([row["sd_ratio_high"], row["sd_ratio_low"]])
+    for said, (low, high), reach in (
+        (row["policy_verdict"], (row["mean_difference_low"], row["mean_difference_high"]), margin),
+        (row["variance_verdict"], spreads, np.log(1.25)),
+    ):
+        inside = -reach < low and high < reach
+        implied = "no difference" if inside else "yes" if low > 0 else "worse" if high < 0 else "cannot tell"
+        assert np.isnan(low) or said.startswith(implied)

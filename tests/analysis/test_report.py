@@ -42,9 +42,9 @@ def test_a_whole_report(study):
     for name in "returns", "scores", "bias", "loss":
         assert report.files[f"figures/{name}.png"].startswith(b"\x89PNG")
         assert report.files[f"figures/{name}.pdf"].startswith(b"%PDF")
-    assert report.files["summary.csv"].decode() == summarise(metrics, Criteria()).assign(
-        partial=False
-    ).to_csv(index=False)
+    assert report.files["summary.csv"].decode() == summarise(
+        metrics, Criteria(), Context(ceilings={"Task": 200})
+    ).assign(partial=False).to_csv(index=False)
     assert not report.tables
     assert matplotlib.rcParams["pdf.fonttype"] == font_type
 
@@ -78,7 +78,7 @@ LOST = dict.fromkeys(["loss", "q_mean", "bias", "abs_error"], np.nan)
 THIN = {
     "one seed": (lambda study: study(seeds=1, evaluations=1), "cannot tell"),
     "two seeds": (lambda study: study(seeds=2), "cannot tell"),
-    "one method": (lambda study: study(["dqn"]), "nothing to compare"),
+    "one method": (lambda study: study(["dqn"]), "Score of dqn, 6 seeds"),
     "no spread": (lambda study: study().assign(eval_return=0, bias=0, abs_error=0, loss=0), "differ at all"),
     "no bias": (lambda study: study(seeds=3).drop(columns=list(LOST)), "not measured"),
     "all diverged": (lambda study: study().assign(diverged=True, **LOST), "6 of 6 seeds diverged"),
@@ -126,9 +126,7 @@ def test_the_paper_s_test_is_recovered_from_curves_with_its_statistic(study, dra
     ours, published = table.loc["ours: episodes", "gaussian"], table.loc["published", "gaussian"]
     assert (ours["statistic"], ours["p"]) == (published["statistic"], published["p"])
     assert table.loc[("ours: episodes", "variational"), "mean"] == "500.500"
-    assert float(table.loc[("ours: seeds", "gaussian"), "p"]) == pytest.approx(
-        report.summary["sd_ratio_p"][1], rel=1e-3
-    )
+    assert float(table.loc[("ours: seeds", "gaussian"), "mean"]) == pytest.approx(report.summary["mean"][1])
     assert max(map(len, report.tables["table1"].to_string(index=False).splitlines())) <= 70
     assert {"table1.csv", *(f"figures/figure{n}.pdf" for n in range(3, 7))} <= report.files.keys()
 

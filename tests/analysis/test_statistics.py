@@ -22,22 +22,34 @@ def test_hand_worked_values():
     assert statistics.sd(np.full(7, 0.1)) == 0
 
 
-def test_brown_forsythe_on_a_sample_and_its_triple():
+def test_the_sd_ratio_of_a_sample_and_its_triple():
     x = np.arange(1.0, 11)
-    spread = compare_spreads(3 * x, x, NO_PERMUTATION)
-    assert (spread.t**2, spread.p, math.exp(spread.estimate)) == approx((11.25, 0.003533, 3), abs=1e-6)
+    spread, error = compare_spreads(3 * x, x, NO_PERMUTATION), math.sqrt(2 * (3 - 0.7) / 36)
+    assert (spread.estimate, spread.standard_error) == approx((math.log(3), error))
+    assert spread.p == approx(2 * stats.t.sf(math.log(3) / error, 18))
+
+
+@pytest.mark.parametrize(("solved", "seeds"), [(0, 10), (9, 10), (10, 10), (1, 1), (37, 100)])
+def test_the_binomial_interval_is_scipys_exact_one(solved, seeds):
+    exact = stats.binomtest(solved, seeds).proportion_ci(0.95, "exact")
+    assert statistics.binomial_interval(solved, seeds, 0.05) == approx(tuple(exact), abs=1e-9)
+
+
+def test_failed_seeds_shift_the_interval_by_the_skewness_of_the_difference():
+    x, y = np.full(10, 500.0), np.array([500.0] * 7 + [400, 300, 100])
+    means, skewness = compare_means(x, y, NO_PERMUTATION), -stats.moment(y, 3) / 100 / stats.sem(y) ** 3
+    assert means.centre == approx(70 + 1.5 * skewness * stats.sem(y)) and skewness > 0
 
 
 @pytest.mark.parametrize("sizes", [(3, 3), (5, 12), (40, 31)])
 def test_agreement_with_scipy(sizes):
     rng = np.random.default_rng(1)
     x, y = rng.normal(0.3, 1.5, sizes[0]), rng.normal(0, 1, sizes[1])
-    welch, levene = stats.ttest_ind(x, y, equal_var=False), stats.levene(x, y, center="median")
+    x, y = np.append(x, 2 * x.mean() - x), np.append(y, -y)  # without skewness, the test is Welch's
+    welch = stats.ttest_ind(x, y, equal_var=False)
     assert compare_means(x, y, NO_PERMUTATION).p == approx(welch.pvalue)
     means = compare_means(x, y, 0.1)
-    assert (means.low, means.high) == approx(tuple(welch.confidence_interval(0.9)))
-    spreads = compare_spreads(x, y, NO_PERMUTATION)
-    assert (spreads.t**2, spreads.p) == approx((levene.statistic, levene.pvalue))
+    assert means.interval(0.1) == approx(tuple(welch.confidence_interval(0.9)))
 
 
 def test_a_significant_t_test_is_held_to_the_exact_permutation_test():
@@ -64,8 +76,8 @@ def test_bootstrap_interval_agrees_with_scipy_when_drawn_in_batches():
 @pytest.mark.parametrize("shape", ["normal", "exponential"])
 def test_the_sd_ratio_interval_covers_the_true_ratio(shape):
     draws = getattr(np.random.default_rng(3), shape)(size=(400, 2, 30))
-    intervals = [statistics._log_sd_ratio(2 * x, y, 0.05) for x, y in draws]
-    assert np.mean([found.low < math.log(2) < found.high for found in intervals]) > 0.9
+    intervals = [compare_spreads(2 * x, y, NO_PERMUTATION).interval(0.05) for x, y in draws]
+    assert np.mean([low < math.log(2) < high for low, high in intervals]) > 0.9
 
 
 @quick

@@ -58,10 +58,10 @@ def test_a_significant_difference_within_the_margin_does_not_matter(versus):
     assert (row["return_margin"], row["value_margin"]) == approx((5, 2.5))
 
 
-def test_holm_covers_every_verdict_of_an_environment(metrics_of):
-    methods = {"a": agent(), "b": agent((106.5, 10)), "c": agent()}
+def test_holm_covers_the_methods_of_each_question(metrics_of):
+    methods = {"a": agent(), "b": agent((105.9, 10)), "c": agent()}
     row = summarise(metrics_of(methods), Criteria()).iloc[1]
-    assert row["mean_difference_p"] < 0.05 < row["policy_p_holm"] == approx(8 * row["mean_difference_p"])
+    assert row["mean_difference_p"] < 0.05 < row["policy_p_holm"] == approx(2 * row["mean_difference_p"])
     assert seeds_needed(row["policy_verdict"]) > 30
 
 
@@ -72,7 +72,7 @@ def test_a_clear_difference_shows_at_a_level_that_2000_permutations_cannot_reach
 
 def test_seeds_needed_follow_the_textbook_power_calculation(versus):
     row = versus({"eval_return": normal(110, 50)}, {"eval_return": normal(100, 50)})
-    level = 0.05 / 6 / 2  # of the second look, for each of two verdicts
+    level = 0.05 * 0.15  # of the second look
     textbook = 2 * (stats.norm.ppf(1 - level / 2) + stats.norm.ppf(0.8)) ** 2 / 0.2**2
     assert seeds_needed(row["policy_verdict"]) == approx(textbook, rel=0.03)
 

@@ -109,7 +109,7 @@ def test_the_default_uncertainty_rises_on_unfamiliar_states_with_one_seed_and_no
     ("method", "cause"),
     [
         ("c51+iqn", "both set distribution"),
-        ("double+munchausen", "both set target_rule"),
+        ("double+munchausen", "munchausen cannot have double"),
         ("rainbow+pqn", "two bases"),
         ("rainbow+maxmin", "distributions have no minimum"),
         ("bootstrapped+tightening", "one value of each action"),

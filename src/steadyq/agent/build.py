@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 import optax
 from jax import Array
 
@@ -69,12 +70,11 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         rates = settings.learning_rate, settings.rate_decay, settings.epsilon_decay
         return TabularAgent(settings.learner, spec, exploration, settings.gamma, *rates)
 
-    decay = optax.linear_schedule(settings.learning_rate, 0, horizon)
     # Without a replay, the targets come from the network as it was when it played the rollout.
     following = (settings.target_rate, settings.target_every) if settings.replay else (1.0, 1)
     learner = Learner(
         optimizer=partial(make_optimizer, settings.optimizer, settings.max_grad_norm),
-        learning_rate=decay if settings.anneal else optax.constant_schedule(settings.learning_rate),
+        learning_rate=partial(_learning_rate, settings),
         target_network=TargetNetwork(*following, settings.train_every, settings.snapshots),
         penalty=lambda network: network.penalty(settings),
         penalty_adapts=settings.dropout == "adaptive",
@@ -99,10 +99,9 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     most_slots = 2 * kept + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
     parts = settings.svrg_steps or 1
     memory = settings.window, settings.gru_size, settings.burn_in_steps
-    consistent = settings.consistent and not spec.branched
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
-        make_replay=lambda size, envs: Replay.init(size, spec, envs, *memory, consistent),
+        make_replay=lambda size, envs: Replay.init(size, spec, envs, *memory, settings.consistent),
         capacity=min(settings.buffer_size, most_slots) if settings.replay else most_slots,
         num_envs=settings.num_envs,
         learner=learner,
@@ -131,3 +130,12 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         noisy_acting=settings.noisy_acting,
         variance_sources=settings.variance_sources,
     )
+
+
+def _learning_rate(settings: Settings, step: Any) -> Any:
+    rate = optax.linear_schedule(settings.learning_rate, 0, settings.steps)(step)
+    rate = rate if settings.anneal else settings.learning_rate
+    if is_off(settings.warmup_fraction):
+        return rate
+    warmup_steps = settings.warmup_fraction * settings.steps
+    return rate * jnp.clip((step + 1 - settings.learning_starts) / warmup_steps, 0, 1)

@@ -29,6 +29,8 @@ from steadyq.nn.network import QNetwork
 from steadyq.nn.weights import Weights, starting_from, weights_of
 from steadyq.streams import Stream
 
+NEWEST_SHARE = 0.01  # of the replay; few of those steps have been fitted yet
+
 
 class Actor(NamedTuple):
     """The part of the state that acting reads."""
@@ -194,9 +196,11 @@ class DqnAgent:
     @in_32_bits
     def metrics(self, state: DqnState, key: Array) -> dict[str, Array]:
         step = state.replay.next_step
+        stored = step - state.replay.oldest_step
+        newest = jnp.maximum(jnp.int32(NEWEST_SHARE * stored), self.batch_size)
 
-        def sample(key: Array) -> Batch:
-            slots = state.replay.sample(self.batch_size, key)
+        def sample(key: Array, recent: Any = False) -> Batch:
+            slots = state.replay.sample(self.batch_size, key, jnp.where(recent, step - newest, 0))
             return state.with_new_share(self._batch(state.replay, slots), step)
 
         return learner_metrics(self.learner, state.learner, sample, self.variance_sources, key)

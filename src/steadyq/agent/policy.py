@@ -131,6 +131,10 @@ class Policy:
         mean, sd = self._uncertainty(batch, source)
         return Uncertainty(_legal(mean, batch)[rows], sd[rows])
 
+    def known_uncertainty(self, batch: Observation) -> np.ndarray | None:
+        """The SDs of `uncertainty` for converted observations, or None if the policy cannot give any."""
+        return None if self.has_memory or not self._uncertainty.exist else self._uncertainty(batch, None)[1]
+
     def _quantiles(self, memory: Any, batch: Observation, levels: ArrayLike) -> np.ndarray:
         if self.settings.is_tabular or self.settings.distribution == "none":
             raise InputError("quantiles need a method that learns them: c51, quantile, iqn or rainbow")
@@ -208,8 +212,12 @@ class Episode:
 
     def choose(self, seen: Observation) -> Any:
         """The agent's greedy action, for an observation that a `GymEnv` has already converted."""
+        return self.legal_q(seen).argmax(-1).tolist()
+
+    def legal_q(self, seen: Observation) -> np.ndarray:
+        """The Q-values behind `choose`, in place of which it is called."""
         self._policy._check_in_table(seen)
-        return self._step(seen.as_batch())[0].argmax(-1).tolist()
+        return self._step(seen.as_batch())[0]
 
     def _q_values(self, call: str, observation: Any, mask: Any, last_action: Any) -> np.ndarray:
         (batch, rows), latest = self._policy._read(observation, mask), self._latest

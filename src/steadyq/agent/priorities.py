@@ -22,6 +22,13 @@ class SumTree(NamedTuple):
     levels: tuple[Array, ...]  # from the leaves up, each with a row per parent
     largest: Array  # the highest priority so far
 
+    @classmethod
+    def of(cls, leaves: Array, largest: Array) -> SumTree:
+        levels = [leaves]
+        while (rows := len(levels[-1])) > 1:
+            levels.append(jnp.pad(levels[-1].sum(-1), (0, -rows % FAN_OUT)).reshape(-1, FAN_OUT))
+        return cls(tuple(levels), largest)
+
     def set(self, nodes: Array, values: Array) -> SumTree:
         levels = []
         for level in self.levels:
@@ -49,10 +56,7 @@ class PrioritizedSampler:
     correction: optax.Schedule  # β, by environment step
 
     def init(self, capacity: int) -> SumTree:
-        rows = [-(-capacity // FAN_OUT)]
-        while rows[-1] > 1:
-            rows.append(-(-rows[-1] // FAN_OUT))
-        return SumTree(tuple(jnp.zeros((count, FAN_OUT), jnp.float32) for count in rows), jnp.float32(1))
+        return SumTree.of(jnp.zeros((-(-capacity // FAN_OUT), FAN_OUT), jnp.float32), jnp.float32(1))
 
     def add(self, tree: SumTree, replay: Replay) -> SumTree:
         """Before `replay.add`. New steps get the highest priority, and the slots that it clears get 0."""

@@ -16,7 +16,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.nn.memory import Seen, Window
@@ -168,24 +167,22 @@ class Replay(eqx.Module):
         steps = self.next_step + jnp.arange(-count * self.num_envs, 0)
         return self._read(self.slot_of_step, steps).reshape(count, self.num_envs)
 
-    def sample(self, size: int, key: Array) -> Array:
-        """The slots of `size` stored steps, uniformly and with replacement."""
-        steps = jax.random.randint(key, (size,), self.oldest_step, self.next_step, jnp.int32)
+    def sample(self, size: int, key: Array, first: Array | None = None) -> Array:
+        """The slots of `size` stored steps, or of those from step `first`, uniformly and with replacement."""
+        first = self.oldest_step if first is None else jnp.maximum(first, self.oldest_step)
+        steps = jax.random.randint(key, (size,), first, self.next_step, jnp.int32)
         return self._read(self.slot_of_step, steps)
 
     def has_step(self, slots: Array) -> Array:
         return self._read(self.slots.kind, slots) != NO_STEP
 
-    def windows(self, start: Array, n_step: int, gamma: ArrayLike, **options: Any) -> Batch:
-        return self.n_step(start, n_step, gamma, **options)[0]
+    def windows(
+        self, start: Array, n_step: int, gamma: float, length: Array | None = None, bonus: Bonus | None = None
+    ) -> Batch:
+        return self.n_step(start, n_step, gamma, length, bonus)[0]
 
     def n_step(
-        self,
-        start: Array,
-        n_step: int,
-        gamma: ArrayLike,
-        length: Array | None = None,
-        bonus: Bonus | None = None,
+        self, start: Array, n_step: int, gamma: float, length: Array | None = None, bonus: Bonus | None = None
     ) -> tuple[Batch, Array]:
         """Up to `n_step` steps from each slot, ending before a slot without a step or a non-greedy step.
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from steadyq.agent.replay import Batch, Bonus, Replay
 from steadyq.nn.memory import Unroll, Window
@@ -27,9 +26,7 @@ class Sequences:
         following = replay.hidden.at[replay.later(slots, 1) % replay.capacity]
         return replace(replay, hidden=following.set(network.forward(window)[1]))
 
-    def batch(
-        self, replay: Replay, sampled: Array, n_step: int, gamma: ArrayLike, bonus: Bonus | None
-    ) -> Batch:
+    def batch(self, replay: Replay, sampled: Array, n_step: int, gamma: float, bonus: Bonus | None) -> Batch:
         """Sequences from the first few `sampled` slots, enough to make as many rows as there are slots.
 
         A row whose slot has no step has no weight.

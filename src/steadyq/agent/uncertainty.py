@@ -57,6 +57,10 @@ class Sources:
                 raise InputError("uncertainty needs " + "; or ".join(f"{NEEDS[x]} for {x!r}" for x in wanted))
         return samples.mean(0), np.nan_to_num(samples, nan=np.nan, posinf=np.inf, neginf=0).std(0, ddof=1)
 
+    @property
+    def exist(self) -> bool:
+        return any(map(self._has, get_args(Source)))
+
     def _has(self, source: Source) -> bool:
         match source:
             case "last-layer":

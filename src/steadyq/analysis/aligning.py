@@ -16,7 +16,7 @@ MIN_SHARED = 0.25  # Runs that share less than this fraction of their steps are 
 def aligned(metrics: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     """Give all runs of an environment the same steps. Return the table and notes on what was changed."""
     tables, notes = [], list[str]()
-    for env, rows in split(metrics, "env").items():
+    for env, rows in split(with_stopped_runs_continued(metrics), "env").items():
         ends = rows.groupby(RUN, sort=False)["step"].max()
         method, seed = ends.index[int(ends.argmin())]
         shortest = f"step {ends.min():,}, where a run of {method} ends"
@@ -37,6 +37,16 @@ def aligned(metrics: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
         notes += [f"On {env}, {how}."] if how else []
         tables.append(table.assign(env=env))
     return pd.concat(tables, ignore_index=True), notes
+
+
+def with_stopped_runs_continued(metrics: pd.DataFrame) -> pd.DataFrame:
+    """A run that stopped when it was solved keeps its last evaluation at the other runs' later steps."""
+    if "solved" not in metrics:
+        return metrics
+    stops = metrics[metrics["solved"].astype(float) == 1].drop_duplicates(["env", *RUN], keep="last")
+    later = stops.merge(metrics[["env", "step"]].drop_duplicates(), on="env", suffixes=("_of_stop", ""))
+    later = later[later["step"] > later["step_of_stop"]].drop(columns=["step_of_stop", "train_return"])
+    return pd.concat([metrics, later.drop(columns="eval_cut", errors="ignore")], ignore_index=True)
 
 
 def _on_shared_steps(rows: pd.DataFrame, end: int) -> tuple[pd.DataFrame, str]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from steadyq.analysis.verdicts import UNSURE
+
 LIMITS_DIFFER = "Scores are not comparable: episodes were cut at different lengths. Use one eval_max_steps."
 
 
@@ -33,6 +35,7 @@ def annotated(summary: pd.DataFrame, cuts: pd.DataFrame) -> pd.DataFrame:
         env, *methods = summary.loc[index, ["env", "method", "baseline"]]
         pair = scored[(scored["env"] == env) & scored["method"].isin(methods)]
         if pair["eval_cut_at"].nunique() > 1:
-            summary.loc[index, ["policy_verdict", "variance_verdict"]] = "cannot tell"
+            summary.loc[index, ["policy_verdict", "variance_verdict"]] = UNSURE
+            summary.loc[index, summary.filter(regex="^(mean_difference|sd_ratio)_(low|high)$").columns] = None
             summary.loc[index, ["policy_note", "variance_note"]] = LIMITS_DIFFER
     return summary

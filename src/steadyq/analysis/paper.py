@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from steadyq.analysis.context import Context
 from steadyq.analysis.drawing import Axes, RenderedFigure, draw
 from steadyq.analysis.figures import BANDS, LOG_BANDS, REFERENCE, plot_curves
-from steadyq.analysis.report import Context, Report, assemble
+from steadyq.analysis.report import Report, assemble
 from steadyq.analysis.scores import seed_scores, split, tidy
-from steadyq.analysis.statistics import compare_spreads, sd
+from steadyq.analysis.statistics import sd
 from steadyq.analysis.text import ABSENT, number
 from steadyq.config.options import Criteria
 
@@ -44,7 +45,7 @@ def render_paper(
     envs = split(table, "env")
     training = _shared_episodes(episodes, envs[CARTPOLE])
     figures = _figures(envs, training, optimal_values)
-    table1 = _table1(training, split(scores, "env")[CARTPOLE], criteria.alpha)
+    table1 = _table1(training, split(scores, "env")[CARTPOLE])
     return assemble("paper.html", table, scores, criteria, context, figures, table1=table1)
 
 
@@ -58,7 +59,7 @@ def _shared_episodes(episodes: pd.DataFrame, evaluations: pd.DataFrame) -> pd.Da
     return shared.sort_values(["method", "episode"])
 
 
-def _table1(training: pd.DataFrame, scores: pd.DataFrame, alpha: float) -> pd.DataFrame:
+def _table1(training: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
     rows = [("published", method, *numbers) for method, numbers in PUBLISHED.items()]
 
     methods = split(training, "method")
@@ -68,8 +69,7 @@ def _table1(training: pd.DataFrame, scores: pd.DataFrame, alpha: float) -> pd.Da
 
     seeds = {method: own["score"].to_numpy() for method, own in split(scores, "method").items()}
     for method, score in seeds.items():
-        spread = compare_spreads(score, seeds[BASELINE], alpha)
-        test = UNTESTED if method == BASELINE or len(score) < 3 else (spread.t**2, spread.p)
+        test = UNTESTED if method == BASELINE else _brown_forsythe(score, seeds[BASELINE])
         rows.append(("ours: seeds", method, score.mean(), sd(score), *test))
 
     table = pd.DataFrame(rows, columns=["source", "method", "mean", "sd", "statistic", "p"])
@@ -80,12 +80,20 @@ def _table1(training: pd.DataFrame, scores: pd.DataFrame, alpha: float) -> pd.Da
 
 def _wilcoxon(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """Wilcoxon's signed-rank test, with the options that reproduce the published p-values."""
-    from scipy.stats import wilcoxon  # Slow to import, and needed nowhere else.
+    from scipy.stats import wilcoxon  # Slow to import, and needed only here.
 
     if np.count_nonzero(x - y) < 2:
         return UNTESTED
     result = wilcoxon(x, y, correction=False, method="asymptotic")
     return result.statistic, result.pvalue
+
+
+def _brown_forsythe(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    from scipy.stats import levene
+
+    # Two values are always equally far from their median.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return UNTESTED if min(len(x), len(y)) < 3 else tuple(levene(x, y))
 
 
 def _figures(

@@ -2,23 +2,25 @@
 
 import base64
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
 
-from steadyq.analysis import cuts, text
+from steadyq.analysis import text
+from steadyq.analysis.advice import advise
 from steadyq.analysis.aggregates import aggregate
+from steadyq.analysis.context import Context
 from steadyq.analysis.drawing import RenderedFigure
 from steadyq.analysis.figures import report_figures
 from steadyq.analysis.latex import to_latex
-from steadyq.analysis.questions import QUESTIONS
+from steadyq.analysis.questions import CONTRASTS, shown_questions
 from steadyq.analysis.scores import extra_metrics, seed_scores, split, tidy
 from steadyq.analysis.sensitivity import sensitivity_figures
 from steadyq.analysis.summary import summarise, summarise_scores
-from steadyq.config.options import Criteria, SweepPoint
+from steadyq.config.options import Criteria
 
 METHODS_PER_TABLE = 5  # not counting the baseline
 TEMPLATES = jinja2.Environment(
@@ -28,32 +30,10 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.globals.update(QUESTIONS=QUESTIONS, METHODS_PER_TABLE=METHODS_PER_TABLE, text=text)
+TEMPLATES.globals.update(
+    CONTRASTS=CONTRASTS, shown_questions=shown_questions, METHODS_PER_TABLE=METHODS_PER_TABLE, text=text
+)
 TEMPLATES.filters.update(number=text.number, estimate=text.estimate, base64=base64.b64encode)
-
-
-@dataclass(frozen=True)
-class Context:
-    """Information about a study that the report needs besides the metrics."""
-
-    settings: Mapping[tuple[str, str], Mapping[str, object]] = field(default_factory=dict)  # by (env, method)
-    ceilings: Mapping[str, float] = field(default_factory=dict)  # the highest possible return, by env
-    versions: Mapping[str, str] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-    partial: bool = False  # whether some runs are unfinished
-    score_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # normalised to 0 and 1
-    sweeps: Mapping[tuple[str, str], SweepPoint] = field(default_factory=dict)
-    cuts: pd.DataFrame | None = None  # the evaluations in which episodes were cut off
-
-    def with_cuts(self, metrics: pd.DataFrame) -> Context:
-        rows = cuts.cut_rows(metrics)
-        return replace(self, cuts=rows, notes=[*cuts.notes(rows), *self.notes]) if len(rows) else self
-
-    def annotate(self, summary: pd.DataFrame) -> pd.DataFrame:
-        points = (self.sweeps.get(key) for key in zip(summary["env"], summary["method"], strict=True))
-        swept = pd.DataFrame([point.values if point else {} for point in points], index=summary.index)
-        summary = summary if self.cuts is None else cuts.annotated(summary, self.cuts)
-        return summary.assign(partial=self.partial).join(swept.add_prefix("swept_"))
 
 
 @dataclass(frozen=True)
@@ -78,7 +58,7 @@ class Comparison(NamedTuple):
     layout: Callable[[pd.DataFrame, Criteria, Context], Report] = render_report
 
     def summary(self) -> pd.DataFrame:
-        return self.context.annotate(summarise(self.metrics, self.criteria))
+        return self.context.annotate(summarise(self.metrics, self.criteria, self.context))
 
     def render(self) -> Report:
         return self.layout(self.metrics, self.criteria, self.context)
@@ -94,13 +74,14 @@ def assemble(
     **tables: pd.DataFrame,
 ) -> Report:
     """Build the standard report. `featured` and `tables` are extra figures and tables for the template."""
-    summary = context.annotate(summarise_scores(table, scores, criteria))
-    figures = report_figures(table, scores, context.ceilings)
+    summary = context.annotate(summarise_scores(table, scores, criteria, context))
+    figures = report_figures(table, scores, context)
     swept = sensitivity_figures(scores, context.sweeps, criteria.alpha)
     across = aggregate(table, scores, context.score_ranges, context.ceilings, criteria.alpha)
     seeds = split(scores, "env")
     page = TEMPLATES.get_template(template).render(
         envs=[_section(env, rows, seeds[env], context) for env, rows in split(summary, "env").items()],
+        advice=advise(summary, context),
         figures=figures,
         swept=swept,
         across=across,
@@ -128,6 +109,8 @@ def _section(env: str, summary: pd.DataFrame, scores: pd.DataFrame, context: Con
     at_ceiling = scores[scores["score"] >= ceiling - 1e-6 * abs(ceiling)]
     return {
         "name": env,
+        "title": context.title(env),
+        "held_out": context.held_out(env),
         "rows": summary.to_dict("records"),
         "further": extra_metrics(summary.dropna(axis="columns", how="all")),
         "settings": settings,

@@ -15,6 +15,10 @@ MEASURES = [
     *["eval_return", "eval_return_sd", "eval_episodes", "q_mean", "start_q", "start_bias"],
     *["eval_cut", "eval_cut_at"],
 ]
+OWN_MEASURES = [  # read only from steadyq's own runs
+    *["train_return", "start_return", "random_return", "random_return_se", "reward_min", "reward_max"],
+    *["recent_loss", "history_gain", "solved"],
+]
 SMALLEST_LOSS = 1e-12  # Relative to the lowest peak loss of any run. It keeps log(loss) finite.
 DRAWDOWN_TAIL = 0.05
 
@@ -26,6 +30,7 @@ class Margins:
     returns: float
     values: float
     ratio: float
+    steps: float = 0
 
 
 def extra_metrics(table: pd.DataFrame) -> list[str]:
@@ -40,7 +45,7 @@ def tidy(metrics: pd.DataFrame) -> pd.DataFrame:
     if metrics.empty:
         raise InputError("The metrics hold no evaluations.")
     metrics = metrics.reset_index(drop=True)
-    measures = metrics.reindex(columns=[*MEASURES, *extra_metrics(metrics)]).astype(float)
+    measures = metrics.reindex(columns=[*MEASURES, *OWN_MEASURES, *extra_metrics(metrics)]).astype(float)
     if not np.isfinite(measures["eval_return"]).all():
         raise InputError("Every evaluation needs a finite eval_return.")
 
@@ -77,7 +82,8 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
         drawdown=runs["eval_return"].cummax() - table["eval_return"],
     )
     runs = table.groupby(RUN, observed=True)
-    late = table[(table["step"] > (1 - window) * last) | (table["step"] == last)]
+    in_window = (table["step"] > (1 - window) * last) | (table["step"] == last)
+    late = table[in_window.mask(runs["solved"].transform("max") == 1, table["solved"] == 1)]
     scored = late.groupby(RUN, observed=True)
     threshold = runs["drawdown"].transform("quantile", 1 - DRAWDOWN_TAIL)
     deepest = table[table["drawdown"] >= threshold * (1 - 1e-9)]
@@ -88,12 +94,47 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
             **{name: _run_means(late, name) for name in LOWER_IS_BETTER},
             score=_run_means(late, "eval_return"),
             noise_variance=scored["noise"].mean() / scored.size(),
+            episode_sd=scored["eval_return_sd"].mean(),
+            true_value=(late["q_mean"] - late["bias"]).abs().groupby([late[name] for name in RUN]).mean(),
+            **scored[["train_return", "recent_loss"]].mean(),
+            **runs[["random_return", "random_return_se", "reward_min", "reward_max", "history_gain"]].last(),
+            final=runs["eval_return"].last(),
+            evaluations=scored.size(),
+            episodes=scored["eval_episodes"].sum(),
+            start_return=runs["start_return"].first(),
+            train_range=runs["train_return"].max() - runs["train_return"].min(),
+            stopped=runs["solved"].max(),
+            steps_used=_steps_used(table),
+            **_course(table, table["step"] / last),
             diverged=runs["diverged"].any(),
             fluctuation=runs["change"].quantile(0.75) - runs["change"].quantile(0.25),
             drawdown=deepest.groupby(RUN, observed=True)["drawdown"].mean(),
         )
         .reset_index()
     )
+
+
+def _steps_used(table: pd.DataFrame) -> pd.Series:
+    """Until `stop_when_solved` ended a run. An unsolved run counts with the steps that all runs were given."""
+    runs = table.dropna(subset="solved").groupby(RUN, observed=True)
+    solved = table[table["solved"] == 1].groupby(RUN, observed=True)["step"].min()
+    ends = runs["step"].max().astype(float)
+    given = ends.mask(ends.index.isin(solved.index)).groupby("env", observed=True).transform("min")
+    return solved.reindex(ends.index).fillna(ends).clip(upper=given)
+
+
+def _course(table: pd.DataFrame, progress: pd.Series) -> dict[str, pd.Series]:
+    """From a run's mean return in each tenth of its steps: its best, worst and last, and how fast it rises."""
+    tenths = table.groupby([*RUN, np.ceil(10 * progress - 1e-9).clip(1, 10)], observed=True)
+    means = tenths["eval_return"].mean().unstack().reindex(columns=range(1, 11))
+    variances = (tenths["noise"].mean() / tenths.size()).unstack().reindex(columns=range(1, 11))
+    return {
+        "peak": means.max(axis=1),
+        "trough": means.min(axis=1),
+        "last_tenth": means[10],
+        "rise": means[[9, 10]].mean(axis=1) - means[[7, 8]].mean(axis=1),
+        "tenth_variance": variances.mean(axis=1).fillna(0),
+    }
 
 
 def _run_means(rows: pd.DataFrame, name: str) -> pd.Series:
@@ -105,7 +146,7 @@ def _run_means(rows: pd.DataFrame, name: str) -> pd.Series:
     return ordered.mask(tied).groupby("env", observed=True).ffill().reindex(means.index)
 
 
-def margins(evaluations: pd.DataFrame, method: str, share: float, ratio: float) -> Margins:
+def margins(evaluations: pd.DataFrame, method: str, share: float, ratio: float, steps: float) -> Margins:
     """Compute the margins from the baseline `method` alone, so that adding a method does not change them.
 
     The scale is averaged over the whole run, because the final return can be near zero.
@@ -117,4 +158,4 @@ def margins(evaluations: pd.DataFrame, method: str, share: float, ratio: float) 
     # Q-values are discounted, so their scale differs from that of returns.
     true_values = (baseline["q_mean"] - baseline["bias"]).abs().dropna()
     values = float(true_values.median()) if len(true_values) else 0.0
-    return Margins(share * returns, share * (values or returns), ratio)
+    return Margins(share * returns, share * (values or returns), ratio, share * steps)

@@ -3,12 +3,14 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from steadyq.config.options import Criteria
+from steadyq.config.settings import Settings
 from steadyq.errors import InputError
 from steadyq.importers.environments import task_kwargs
 from steadyq.importers.files import Source, files_below, read_sources
@@ -31,6 +33,7 @@ def report(
     env: str | None = None,
     columns: Mapping[str, str] | None = None,
     decimal: str | None = None,
+    solved_at: float | None = None,
     quiet: bool = False,
     **criteria: Any,
 ) -> pd.DataFrame:
@@ -40,21 +43,27 @@ def report(
     folder of those; `{"name": source}` names its method. The report goes to the new folder `out`, or
     into the run folder if that is the only source. `env` is the environment of results that name none,
     `columns` maps steadyq's column names to yours, and `decimal` is the decimal mark if it is ambiguous.
+    `solved_at` is the return that counts as solved, in place of the study's own.
     """
     Criteria.parse(criteria)
+    solved_at = Settings.as_stored({"solved_at": solved_at})["solved_at"]
     dialect = Dialect.parse({"columns": columns or {}, "decimal": decimal})
     named = [(name, _opened(source)) for name, source in _named(sources)]
+    own_folder = None
     match named:
         case []:
             raise InputError("there is nothing to report on")
         case [(None, Results() as results)]:
-            comparison, folder = results.comparison(**criteria), results.records.folder
-            if out is None and folder is not None:
-                with folder.locked():
-                    return publish(comparison, folder, quiet)
+            comparison, own_folder = results.comparison(**criteria), results.records.folder
         case _:
             found, notes = _read(named, dialect)
             comparison = merge(found, env, criteria, notes)
+    context = replace(comparison.context, solved_at=solved_at)
+    if out is None and own_folder is not None:
+        with own_folder.locked():
+            return publish(comparison._replace(context=context), own_folder, quiet)
+    launches = {key: x._replace(has_folder=False) for key, x in context.launches.items()}
+    comparison = comparison._replace(context=replace(context, launches=launches))
     return publish(comparison, None if out is None else Folder.create(out), quiet)
 
 
@@ -123,7 +132,7 @@ def _source(name: str | None, opened: Opened, number: int, notes: list[str]) -> 
 
 
 def _own_runs(results: Results) -> Iterator[Runs]:
-    manifest, notes = results.records.manifest, results.caveats()
+    manifest, notes, launches = results.records.manifest, results.caveats(), results.launches()
     experiments = {(experiment.env, experiment.method): experiment for experiment in manifest.experiments}
     episodes = results.episodes.query("kind == 'train'").rename(columns={"return": "eval_return"})
     episodes = episodes[["env", "method", "seed", "step", "eval_return"]]
@@ -148,4 +157,5 @@ def _own_runs(results: Results) -> Iterator[Runs]:
                 criteria=manifest.criteria,
                 notes=notes,
                 partial=manifest.partial,
+                launch=launches[experiment.key],
             )

@@ -1,30 +1,31 @@
-"""Finish a study that was stopped, or extend one by seeds or methods."""
+"""Finish a study that was stopped, or extend one by steps, seeds or methods."""
 
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import chain, count, islice
 from numbers import Integral
 from typing import Any
 
 import pandas as pd
 
+from steadyq.api.auto_seeds import at_next_total, check_comparable, train_study, with_cap
 from steadyq.config.methods import parts
-from steadyq.config.options import Execution, split_options
-from steadyq.config.seeds import seed_numbers
+from steadyq.config.options import Criteria, Execution, split_options
+from steadyq.config.seeds import is_auto, with_total
 from steadyq.config.settings import COMPONENTS, Settings
 from steadyq.envs.sources import Source
 from steadyq.errors import InputError
 from steadyq.executors.runner import Runner, planning
 from steadyq.planning.initial_policy import InitialPolicy
-from steadyq.planning.plan import plan
+from steadyq.planning.plan import plan, with_steps
 from steadyq.planning.same_task import check_same_task, set_aside_other_tasks
 from steadyq.planning.study import Environment, Envs, Request, method_names, resumed_source
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Experiment
 from steadyq.store.records import INITIAL_WEIGHTS, Records
 from steadyq.store.results import Results
+from steadyq.training.driver import round_up
 from steadyq.tuning import resume_tuning
 from steadyq.tuning.request import REQUEST
 
@@ -35,7 +36,9 @@ def resume(
     path: str | os.PathLike[str],
     env: Envs = None,
     *,
-    seeds: int | None = None,
+    steps: int | None = None,
+    seeds: int | str | None = None,
+    max_seeds: int | None = None,
     add: str | Sequence[str] = (),
     same_task: bool = False,
     quiet: bool = False,
@@ -43,9 +46,9 @@ def resume(
 ) -> Results:
     """Train the runs that a folder lacks, each from its checkpoint, and report.
 
-    `seeds` is a new total for each method, and `add` names further methods. An environment or a
-    component that was a Python object is given again, as `env` (a dict by label, if there are several)
-    or under its setting's name. `same_task` declares that an edit to the environment changes no return.
+    `steps` is a new total for each run, `seeds` a new total for each method or "auto", and `add` names further
+    methods. An environment or a component that was a Python object is given again, as `env` (a dict by label,
+    if there are several) or under its setting's name. `same_task` declares that an edit to the environment changes no return.
     Given the folder of a tuning, this finishes it and returns its confirmation.
     """
     components, execution = split_options(options, Settings, Execution)
@@ -55,7 +58,7 @@ def resume(
         raise InputError("resume takes a run folder; results in memory get one from results.save(DIR)")
     folder, running = Folder(path), Execution.parse(execution)
     if REQUEST in folder:
-        if seeds or add:
+        if steps or seeds or add:
             raise InputError(f"{folder} is a tuning; extend it with `steadyq tune` and more --trials")
         return resume_tuning(folder, env, components, running, same_task, quiet).confirmation
     Records.open(folder)  # check that it is a run folder before a lock file is created in it
@@ -63,20 +66,29 @@ def resume(
         folder.remove_drafts()
         records = Records.open(folder)
         before = records.experiments
-        stored = [_with_total(records, experiment, seeds) for experiment in before]
+        stored, criteria = _with_seeds(records, seeds, max_seeds)
+        if steps is not None:
+            steps = Settings.as_stored({"steps": steps})["steps"]
+            for experiment in stored:
+                _check_steps(records, experiment, steps)
         with planning("the study", quiet):
-            planned = plan(_requests(records, stored, env, components, method_names(add), same_task))
+            everything = bool(steps or (criteria.max_seeds and (records.manifest.partial or seeds or add)))
+            planned = plan(
+                _requests(records, stored, env, components, method_names(add), same_task, everything)
+            )
+            planned = [with_steps(x, steps) if steps and steps != x.settings.steps else x for x in planned]
+        if is_auto(seeds):
+            check_comparable(planned)
 
         with closing(Runner(running, folder, quiet)) as runner:
             runner.check_memory(planned)
             if not same_task:
                 set_aside_other_tasks(records, planned, quiet)
-            criteria = records.manifest.criteria.model_copy(update={"look": _look(records, stored)})
             manifest = records.manifest.model_copy(update={"experiments": stored, "criteria": criteria})
             records = Records(folder, manifest).with_experiments(planned)
             for old, new in zip(before, stored, strict=True):
                 records.drop_checkpoints(old, old.seeds[len(new.seeds) :])
-            return runner.finish(records, planned)
+            return train_study(runner, records, planned) if planned else runner.finish(records, [])
 
 
 def _requests(
@@ -86,11 +98,12 @@ def _requests(
     components: Mapping[str, Any],
     added: Sequence[str],
     same_task: bool,
+    everything: bool,
 ) -> Iterator[Request]:
-    """Request the unfinished experiments and the added methods. Other environments are not opened."""
+    """Request the added methods, and the unfinished or all experiments. Other environments are not opened."""
     for label in dict.fromkeys(experiment.env for experiment in stored):
         first, *_ = here = [experiment for experiment in stored if experiment.env == label]
-        unfinished = [experiment for experiment in here if records.unfinished_seeds(experiment)]
+        unfinished = [experiment for experiment in here if everything or records.unfinished_seeds(experiment)]
         new = [
             method
             for method in added
@@ -107,7 +120,8 @@ def _requests(
         env.reuse_demonstrations(records)
         check_same_task(records, env, same_task)
         yield from (Request.to_resume(env, experiment) for experiment in unfinished)
-        yield from (Request(env, first.seeds, method) for method in new)
+        length = {"steps": first.settings.steps} if first.extended else {}
+        yield from (Request(env, first.seeds, method, settings=length) for method in new)
 
 
 def _given_source(experiment: Experiment, stored: Sequence[Experiment], given: Envs) -> Source | None:
@@ -122,10 +136,29 @@ def _given_source(experiment: Experiment, stored: Sequence[Experiment], given: E
     return None if objects and experiment.source else given  # it may be meant for another environment
 
 
-def _with_total(records: Records, experiment: Experiment, total: int | None) -> Experiment:
+def _with_seeds(records: Records, seeds: object, max_seeds: int | None) -> tuple[list[Experiment], Criteria]:
+    """The experiments with their new seeds, and the criteria that allow for the looks so far."""
+    before, cap = (
+        records.manifest.criteria,
+        Criteria.parse(with_cap({"max_seeds": max_seeds}, seeds)).max_seeds,
+    )
+    if seeds is None or (cap and before.max_seeds and max_seeds in (None, before.max_seeds)):
+        return records.experiments, before
+    if cap:
+        most = max(len(x.seeds) for x in records.experiments)
+        if cap <= most:
+            raise InputError(f"the study has {most} seeds already; give a higher --max-seeds than {cap}")
+        stored = [at_next_total(x, most, cap) for x in records.experiments]
+    else:
+        stored = [_with_total(records, x, seeds) for x in records.experiments]
+        if stored == records.experiments and not records.manifest.partial:
+            return stored, before
+    look = before.next_look if before.max_seeds else _look(records, stored)
+    return stored, before.model_copy(update={"look": look, "max_seeds": cap})
+
+
+def _with_total(records: Records, experiment: Experiment, total: object) -> Experiment:
     """Add seeds above the highest so far, or remove seeds that come after the last finished one."""
-    if total is None:
-        return experiment
     finished = records.finished_seeds(experiment)
     trained = experiment.seeds.index(finished[-1]) + 1 if finished else 1
     if not isinstance(total, Integral) or total < trained:
@@ -133,8 +166,20 @@ def _with_total(records: Records, experiment: Experiment, total: int | None) -> 
             f"seeds={total!r}: must be a total, and {experiment.method} on {experiment.env} "
             f"has {trained} already"
         )
-    seeds = chain(experiment.seeds, count(max(experiment.seeds) + 1))
-    return experiment.replace(seeds=seed_numbers(islice(seeds, int(total))))
+    return experiment.replace(seeds=with_total(experiment.seeds, int(total)))
+
+
+def _check_steps(records: Records, experiment: Experiment, steps: int) -> None:
+    """Each run must have finished at `steps`, or have steps left to take."""
+    finished, saved = set(records.finished_seeds(experiment)), records.checkpoints(experiment)
+    for seed in experiment.seeds:
+        ended = records.history(experiment, seed).step if seed in finished else 0
+        reached = max(ended, (saved and saved.step(seed)) or 0)
+        if ended != steps <= round_up(reached, experiment.settings.num_envs):
+            raise InputError(
+                f"steps={steps}: must be a total, and {experiment.method} on {experiment.env} "
+                f"has taken {reached:,} already"
+            )
 
 
 def _look(before: Records, experiments: Sequence[Experiment]) -> int:

@@ -8,9 +8,10 @@ from typing import Any, Literal, overload
 
 import pandas as pd
 
+from steadyq.api.auto_seeds import check_comparable, train_study, with_cap
 from steadyq.api.dry_run import preview
 from steadyq.config.options import Criteria, Execution, split_options
-from steadyq.config.seeds import DEFAULT_SEEDS, Seeds, seed_numbers
+from steadyq.config.seeds import DEFAULT_SEEDS, Seeds, first_seeds, is_auto
 from steadyq.config.settings import Settings
 from steadyq.envs.sources import Source, name_of
 from steadyq.errors import InputError, located
@@ -42,15 +43,15 @@ def train(
 ) -> Results:
     """Train each method on each seed, and compare the methods with the first.
 
-    `seeds` is a count (10 unless given) or a list, and `seed` names a single one. `out` is a new
-    folder for the results and checkpoints; without it they stay in memory, until `results.save`.
+    `seeds` is a count (10 unless given), a list, or "auto" for as many as the verdict needs, and `seed` names
+    a single one. `out` is a new folder for the results; without it they stay in memory, until `results.save`.
     `init_from` is a run folder, its results or a policy, to train further. Other keywords are settings.
     """
     if seed is not None and seeds is not None:
         raise InputError("give seed or seeds, not both")
     explicit, criteria, execution = split_options(settings, Settings, Criteria, Execution)
-    numbers = seed_numbers([seed] if seed is not None else DEFAULT_SEEDS if seeds is None else seeds)
-    scoring, running = Criteria.parse(criteria), Execution.parse(execution)
+    numbers = first_seeds([seed] if seed is not None else DEFAULT_SEEDS if seeds is None else seeds)
+    scoring, running = Criteria.parse(with_cap(criteria, seeds)), Execution.parse(execution)
     with _new_folder(out) as folder:
         with planning(name_of(env), quiet):
             policy = None if init_from is None else InitialPolicy.of(policy_of(init_from))
@@ -93,7 +94,9 @@ def _run(
         with located("" if isinstance(study, Mapping) else Path(study).name), planning("the study", quiet):
             top = read_study(study)
             in_file = {name: x for name, x in top.rest.items() if name in Criteria.model_fields}
-            scoring = Criteria.parse(in_file | criteria)
+            if seeds is not None and not is_auto(seeds):
+                in_file.pop("max_seeds", None)
+            scoring = Criteria.parse(with_cap(in_file | criteria, (top.rest | overrides.rest).get("seeds")))
             experiments = plan(requests_of(top, overrides))
         if dry_run:
             return preview(experiments, execution, quiet)
@@ -108,6 +111,8 @@ def _start(
     quiet: bool,
     layout: Layout = "report",
 ) -> Results:
+    if criteria.max_seeds:
+        check_comparable(experiments)
     with closing(Runner(execution, folder, quiet)) as runner:
         runner.check_memory(experiments)
         device = runner.devices(experiments)
@@ -115,7 +120,7 @@ def _start(
         records = Records({} if folder is None else folder, manifest)
         if weights := experiments[0].initial_weights:
             records.write_arrays(INITIAL_WEIGHTS, dict(weights))
-        return runner.finish(records.with_experiments(experiments), experiments)
+        return train_study(runner, records.with_experiments(experiments), experiments)
 
 
 @contextmanager

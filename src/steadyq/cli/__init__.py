@@ -21,6 +21,7 @@ from steadyq.store.folder import dated_folder
 ENV = "a Gymnasium id such as CartPole-v1, or module:Id"
 METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD})"
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
+AUTO = "or auto for as many as the verdict on the policy needs"
 OUT = "a new or empty folder for the results (default: a dated one under runs/)"
 
 
@@ -47,7 +48,7 @@ def _parser() -> Parser:
     train = parser.command("train", "train methods on many seeds, and compare them with the first")
     train.add_argument("env", metavar="ENV", help=ENV)
     train.add_argument("methods", metavar="METHOD", nargs="*", help=METHOD)
-    train.add_argument("--seeds", help=f"{SEEDS} (default: 10)")
+    train.add_argument("--seeds", help=f"{SEEDS} (default: 10), {AUTO}")
     train.add_argument("--seed", type=int, help="a single seed")
     train.add_argument("--out", metavar="DIR", help=OUT)
     train.add_argument("--init-from", metavar="DIR", help="start from the best policy of this run folder")
@@ -56,7 +57,7 @@ def _parser() -> Parser:
 
     run = parser.command("run", "run a study file: several environments, methods and sweeps")
     run.add_argument("study", metavar="STUDY.toml")
-    run.add_argument("--seeds", help=f"{SEEDS}, in place of the study's")
+    run.add_argument("--seeds", help=f"{SEEDS}, {AUTO}; in place of the study's")
     run.add_argument("--out", metavar="DIR", help=OUT)
     run.add_options("settings, in place of the study's", Settings)
     run.add_options("report", Criteria)
@@ -73,7 +74,9 @@ def _parser() -> Parser:
 
     resume = parser.command("resume", "finish a study that was stopped, or extend one")
     resume.add_argument("path", metavar="DIR", help="a run folder")
-    resume.add_argument("--seeds", metavar="TOTAL", type=int, help="a new number of seeds for each method")
+    resume.add_argument("--steps", metavar="TOTAL", help="a new number of steps for each run")
+    resume.add_argument("--seeds", metavar="TOTAL", type=_total, help=f"a new number for each method, {AUTO}")
+    resume.add_argument("--max-seeds", metavar="N", help=Criteria.model_fields["max_seeds"].description)
     resume.add_argument("--add", metavar="METHOD", nargs="+", action="extend", help="further methods")
     resume.add_argument("--env", metavar="ENV", help="module:function, if ENV was a Python object")
     for command in tune, resume:
@@ -101,6 +104,7 @@ def _parser() -> Parser:
     report.add_argument("--env", metavar="NAME", help="the environment of the results that name none")
     report.add_pairs("--columns", "your names for the columns, such as seed=run")
     report.add_argument("--decimal", metavar=".|,", help="the decimal mark, if a file is ambiguous")
+    report.add_argument("--solved-at", metavar="X", help="the return that counts as solved")
     report.add_options("criteria (the defaults are the study's own)", Criteria)
 
     evaluate = parser.command("evaluate", "score a policy, and compare it with a rule of your own")
@@ -114,7 +118,8 @@ def _parser() -> Parser:
     evaluate.add_argument(
         "--eval-max-steps", metavar="N", help="cut episodes here (default: far beyond any that ended)"
     )
-    evaluate.add_argument("--baseline", metavar="MODULE:FUNCTION", help="a rule to play the same episodes")
+    evaluate.add_argument("--baseline", metavar="random|MODULE:FUNCTION", help="it plays the same episodes")
+    evaluate.add_argument("--trace", metavar="FILE", help="write each step of the policy to a CSV file")
     evaluate.add_argument("--env", metavar="ENV", help="another environment with the same spaces")
     evaluate.add_pairs("--env-kwargs", "changes to the environment's arguments")
     evaluate.add_argument("--video", metavar="FILE", help="record the first episode as a .gif or .mp4")
@@ -124,6 +129,10 @@ def _parser() -> Parser:
         command.add_argument("--quiet", action="store_true", help="print nothing but errors")
     parser.command("list", "list the methods and the compiled environments")
     return parser
+
+
+def _total(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def _list() -> None:

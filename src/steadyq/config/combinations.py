@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from steadyq.config.settings import Settings
 
 DISTRIBUTIONAL = "c51", "quantile", "iqn"
+NEED_JOINT_HEAD = (
+    *("a table", "dueling", "maxmin", "averaged", "counts"),
+    *(*DISTRIBUTIONAL, "bootstrapped", "munchausen", "your own target rule"),
+)
 CONFLICTS = [  # a part, those that it cannot have, and the reason
     ("adaptive", ["spatial", "maxpool"], "it leaves dropout_rate at 0"),
     ("counts", ["history", "recurrent"], "it counts single observations"),
@@ -19,6 +23,7 @@ CONFLICTS = [  # a part, those that it cannot have, and the reason
     ("maxmin", DISTRIBUTIONAL, "distributions have no minimum"),
     ("tightening", [*DISTRIBUTIONAL, "bootstrapped"], "its bounds are for one value of each action"),
     ("tightening", ["munchausen"], "its bounds hold only for rewards without a bonus"),
+    ("munchausen", ["double", "your own target rule"], "it values the next state by its softmax policy"),
     ("pqn", ["prioritized", "tightening", "recurrent"], "it has no replay to draw from"),
     ("pqn", ["double", "munchausen", "averaged"], "it has no target network"),
     ("pqn", ["nstep"], "td_lambda sets how far its returns reach"),
@@ -33,19 +38,26 @@ def check_combination(settings: Settings) -> None:
             raise InputError(f"{part} cannot have {other}: {reason}")
 
 
+def needing_joint_head(settings: Settings) -> str | None:
+    """The part, if any, that needs a Q-value for each combination of choices."""
+    return next(filter(_parts(settings).get, NEED_JOINT_HEAD), None)
+
+
 def _parts(settings: Settings) -> dict[str, Any]:
     return {
+        "a table": settings.is_tabular,
         "adaptive": settings.dropout == "adaptive",
         "averaged": settings.snapshots > 1,
         "bootstrapped": settings.ensemble_size > 1,
         "c51": settings.distribution == "categorical",
         "counts": settings.count_bonus,
         "double": settings.target_rule == "double",
+        "dueling": settings.dueling,
         "history": settings.history > 1,
         "iqn": settings.distribution == "implicit",
         "maxmin": settings.members > 1,
         "maxpool": settings.image_dropout == "maxpool",
-        "munchausen": settings.target_rule == "munchausen",
+        "munchausen": settings.munchausen,
         "nstep": settings.n_step > 1,
         "pqn": not settings.replay,
         "prioritized": settings.priority_exponent,
@@ -54,4 +66,5 @@ def _parts(settings: Settings) -> dict[str, Any]:
         "spatial": settings.image_dropout == "spatial",
         "svrg": settings.svrg_steps,
         "tightening": settings.tightening,
+        "your own target rule": settings.target_rule not in ("max", "double"),
     }

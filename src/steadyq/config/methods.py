@@ -153,7 +153,7 @@ MODIFIERS = {
     "quantile": Method("The distribution of returns, as quantiles", {"distribution": "quantile"}, WITH_ADAM),
     "iqn": Method("The same, as a function of the quantile's level", {"distribution": "implicit"}, WITH_ADAM),
     "noisy": Method("Explore by learned noise on the weights", {"weight_noise": 0.5}, WITHOUT_EPSILON),
-    "munchausen": Method("The log-policy added to the reward", {"target_rule": "munchausen"}),
+    "munchausen": Method("The log-policy added to the reward", {"munchausen": True}),
     "bootstrapped": Method(
         "Explore by following one of ten heads with random priors", {"ensemble_size": 10}, WITHOUT_EPSILON
     ),

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self, cast, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
+from steadyq.config.seeds import FIRST_AUTO_SEEDS, MAX_SEEDS
 from steadyq.errors import InputError, shortened, unknown
 
 MAX_METHODS, MAX_ENVS = 200, 100  # in one report
@@ -70,10 +71,13 @@ class Criteria(Options):
     look: int = Field(
         1, ge=1, le=1_000, description="how often verdicts were drawn as seeds were added, this time included"
     )
+    max_seeds: int | None = Field(
+        None, ge=FIRST_AUTO_SEEDS, le=MAX_SEEDS, description="where seeds=auto stops adding (default: 50)"
+    )
 
-    def level(self, look: int) -> float:
-        """The shares of alpha are 2/3, 1/6, 1/15, ..., which add up to 1 however many looks follow."""
-        return self.alpha * 4 / (look * (look + 1) * (look + 2))
+    @property
+    def next_look(self) -> int:
+        return self.look + (1 if self.max_seeds is None else 2)
 
 
 class Search(Options):
@@ -104,10 +108,13 @@ def labelled(name: str, values: Mapping[str, Any]) -> str:
 
 
 class Execution(Options):
-    """Where a study runs, and how it reports progress. None of it changes a result on the CPU."""
+    """Where a study runs, and how it reports progress. None of it changes its results on the CPU."""
 
     max_memory: float | None = Field(
         None, gt=0, description="GB for all runs together (default: what is free)"
+    )
+    max_disk: float = Field(
+        1.0, ge=0, description="GB of finished runs' replays to keep, with which `resume --steps` goes on"
     )
     ray: str | None = Field(
         None, min_length=1, description="a Ray cluster as HOST:PORT or auto, or local to start one"

@@ -2,13 +2,36 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, count, islice
 from numbers import Integral
 
 from steadyq.errors import InputError
 
 DEFAULT_SEEDS, MAX_SEEDS = 10, 100_000
+AUTO, FIRST_AUTO_SEEDS, MOST_AUTO_SEEDS = "auto", 6, 50
 Seeds = int | str | Iterable[int]
+
+
+def is_auto(seeds: object) -> bool:
+    return isinstance(seeds, str) and seeds.strip().lower() == AUTO
+
+
+def first_seeds(seeds: Seeds) -> tuple[int, ...]:
+    """Those that a study starts with."""
+    return seed_numbers(FIRST_AUTO_SEEDS if is_auto(seeds) else seeds)
+
+
+def with_total(seeds: tuple[int, ...], total: int) -> tuple[int, ...]:
+    """Add seeds above the highest, or remove the last ones."""
+    return seed_numbers(islice(chain(seeds, count(max(seeds) + 1)), total))
+
+
+def auto_totals(most: int) -> tuple[int, ...]:
+    """The numbers of seeds at which `--seeds auto` tests. Each is about a fifth above the last."""
+    totals = [FIRST_AUTO_SEEDS]
+    while totals[-1] < most:
+        totals.append(min(totals[-1] + 2 * max(round(totals[-1] / 10), 1), most))
+    return tuple(totals)
 
 
 def seed_numbers(seeds: Seeds) -> tuple[int, ...]:

@@ -74,9 +74,9 @@ SCALAR = Needs("a network without a distribution", lambda s: s.distribution == "
 UNBOUNDED = Needs("a replay without tightening", lambda s: REPLAY.holds(s) and not s.tightening)
 PLAIN_VALUES = Needs(
     "a replay without memory, tightening or munchausen",
-    lambda s: UNBOUNDED.holds(s) and s.window == 1 and s.target_rule != "munchausen",
+    lambda s: UNBOUNDED.holds(s) and s.window == 1 and not s.munchausen,
 )
-MUNCHAUSEN = Needs("munchausen", lambda s: s.target_rule == "munchausen")
+MUNCHAUSEN = Needs("munchausen", lambda s: s.munchausen)
 IMITATION = Needs("a teacher or demonstrations", lambda s: s.teacher or s.demonstrations is not None)
 ADAPTIVE = Needs("adaptive dropout", lambda s: s.dropout == "adaptive")
 CONCRETE = Needs("Concrete dropout", lambda s: s.dropout == "concrete")
@@ -147,6 +147,10 @@ class EvaluationSettings(Options):
         le=10**9,
         description="where evaluation cuts episodes with no time limit (default: far beyond any that ended)",
     )
+    solved_at: float | None = Field(
+        None, description="the return that counts as solved (default: the environment's reward_threshold)"
+    )
+    stop_when_solved: bool = Field(False, description="end a run once fresh episodes confirm that return")
     bias: bool = Field(True, description="measure bias, which can take steps past the time limit")
     variance_sources: Annotated[bool, NETWORK] = Field(
         False, description="record the gradient's variance and Q's error against its targets"
@@ -200,6 +204,7 @@ class ArchitectureSettings(Options):
     prior_scale: Annotated[float, Needs("bootstrapped", lambda s: s.ensemble_size > 1)] = Field(
         1.0, ge=0, description="SD of the fixed random function that is added to each of them, in rewards"
     )
+    munchausen: bool = Field(False, description="fit values to which the log-policy is added")
     weight_noise: float = Field(0.0, ge=0, description="σ₀ of noisy layers, unless 0")
     history: int = Field(
         1,
@@ -264,6 +269,9 @@ class UpdateSettings(Options):
         description="Adam, RAdam, centred RMSProp with MinAtar's or Atari's ε, or one such as optax:adamw",
     )
     anneal: bool = Field(False, description="decay the learning rate linearly to 0")
+    warmup_fraction: float = Field(
+        0.0, ge=0, le=1, description="share of the steps over which the learning rate rises from 0"
+    )
     max_grad_norm: float = Field(0.0, ge=0, description="clip the gradient's global norm to this, unless 0")
     svrg_steps: int = Field(
         0, ge=0, le=256, description="SVRG steps in each update, one on each part of its batch"
@@ -276,7 +284,7 @@ class UpdateSettings(Options):
     )
     clip_rewards: bool = Field(False, description="learn from rewards clipped to ±1; returns stay unclipped")
 
-    target_rule: Annotated[Component, BuiltIn(("max", "double", "munchausen"))] = Field(
+    target_rule: Annotated[Component, BuiltIn(("max", "double"))] = Field(
         "max", description="how the next state is valued, or module:name"
     )
     munchausen_weight: Annotated[float, MUNCHAUSEN, Static()] = Field(
@@ -395,22 +403,6 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         )
 
     @property
-    def needs_joint_head(self) -> str | None:
-        """What, if anything, needs a Q-value for each combination of choices."""
-        reasons = {
-            "a table": self.is_tabular,
-            "dueling": self.dueling,
-            "maxmin": self.members > 1,
-            "averaged": self.snapshots > 1,
-            "counts": self.count_bonus,
-            "c51, quantile or iqn": self.distribution != "none",
-            "bootstrapped": self.ensemble_size > 1,
-            "munchausen": self.target_rule == "munchausen",
-            "your own target rule": self.target_rule not in COMPONENTS["target_rule"],
-        }
-        return next((name for name, applies in reasons.items() if applies), None)
-
-    @property
     def burn_in_steps(self) -> int:
         return self.burn_in if self.gru_size else 0
 
@@ -419,9 +411,7 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
         return self.convolutions != "none" or self.pooling or self.image_dropout != "none"
 
     def with_plain_head(self) -> Self:
-        rule = "max" if self.target_rule == "munchausen" else self.target_rule
-        plain = {"distribution": "none", "ensemble_size": 1}
-        return self.model_copy(update=plain | {"target_rule": rule})
+        return self.model_copy(update={"distribution": "none", "ensemble_size": 1, "munchausen": False})
 
     def uses(self, name: str) -> bool:
         """Whether this setting has any effect."""
@@ -452,6 +442,8 @@ class Settings(EvaluationSettings, DeepSettings, ActionSettings, TaskSettings, L
                 f"nothing would be learned in steps={self.steps}: with learning_starts={self.learning_starts}"
                 f" and train_every={self.train_every}, the first update comes at step {first_update}"
             )
+        if self.stop_when_solved and self.solved_at is None:
+            raise InputError("stop_when_solved needs solved_at: the environment has no reward_threshold")
         if self.steps <= self.num_envs > 1:
             raise InputError(f"steps={self.steps} counts all copies, so it must be above num_envs")
         if self.replay and self.target_every > self.steps:

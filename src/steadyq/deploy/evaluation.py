@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from scipy.special import stdtrit
 
 from steadyq.agent.policy import Policy
 from steadyq.config.settings import Settings
+from steadyq.deploy.trace import Trace
 from steadyq.envs.gym_env import GymEnv, Maker, open_gym_env
-from steadyq.envs.rules import Player, find_rule, rule_player
+from steadyq.envs.rules import Player, find_rule, random_player, rule_player
 from steadyq.envs.sources import Source, changed_kwargs, is_named, maker_of, name_of
 from steadyq.envs.spaces import Observation
 from steadyq.errors import InputError, RunError, blame, needs_extra
@@ -27,6 +28,7 @@ from steadyq.training.gym_episodes import Episode, info_metrics, play
 
 MAX_EPISODES = 1_000_000
 MAX_FRAMES = 1_000
+RANDOM = "random"
 
 
 def evaluate(
@@ -41,20 +43,24 @@ def evaluate(
     eval_max_steps: int | None = None,
     baseline: str | Callable[..., Any] | None = None,
     video: str | os.PathLike[str] | None = None,
+    trace: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> pd.DataFrame:
     """Play episodes with reset seeds 0, 1, 2 and so on, and return a row for each episode and player.
 
     `trained` is a run folder, its results or a policy, and `trained_on` picks one of a study's
     several environments. `env_kwargs` update those that the study evaluated with; a different `env`
-    inherits none. `baseline` takes an observation and returns an action. It also gets the action mask if its
-    second parameter is required or has "mask" in its name. Episodes are cut at `eval_max_steps`, by default
-    far beyond the longest that has ended, and the column `cut` marks them.
+    inherits none. `baseline` is "random", or takes an observation and returns an action. It also gets the
+    action mask if its second parameter is required or has "mask" in its name. Episodes are cut at
+    `eval_max_steps`, by default far beyond the longest that has ended, and the column `cut` marks them.
+    `trace` is a new CSV file, which gets a row for each step of the policy.
     """
     if not 1 <= episodes <= MAX_EPISODES:
         raise InputError(f"episodes={episodes}: must be from 1 to {MAX_EPISODES:,}")
     chosen_limit = Settings.as_stored({"eval_max_steps": eval_max_steps})["eval_max_steps"]
-    video_path = None if video is None else new_file(video)
+    video_path, trace_path = (None if path is None else new_file(path) for path in (video, trace))
+    if trace_path and trace_path.suffix.lower() != ".csv":
+        raise InputError(f"{trace}: a trace's name must end in .csv")
     with chdir(Path.cwd()):  # the user's code may change it
         policy = policy_of(trained, method, seed, trained_on)
         source, settings = env or policy.origin.source, policy.settings
@@ -63,17 +69,20 @@ def evaluate(
         same = env is None or is_named(env, policy.origin.env, policy.origin.source)
         kwargs = changed_kwargs(source, settings.env_kwargs, settings.eval_env_kwargs) if same else {}
         kwargs = changed_kwargs(source, kwargs, env_kwargs or {})
-        rule = None if baseline is None else find_rule("baseline", baseline)
+        rule = None if baseline is None or baseline == RANDOM else find_rule("baseline", baseline)
         # Another environment gets the wrappers too, since the policy reads what they make.
         maker = partial(maker_of, source, kwargs, wrappers=settings.wrappers)
         if video_path is not None:
             _record(policy, name_of(source), maker, video_path)
         with _opened(policy, name_of(source), maker) as gym_env:
+
+            def other() -> Player:
+                return rule_player(gym_env, rule) if rule else random_player(gym_env.spec)
+
             players: dict[str, Callable[[], Player]] = {"policy": lambda: policy.episode().choose}
-            if rule:
-                baseline_player = rule_player(gym_env, rule)
-                players["baseline"] = lambda: baseline_player
-            table = _play_all(gym_env, players, episodes, policy, chosen_limit)
+            players |= {"baseline": cache(other)} if baseline else {}
+            tracer = Trace(trace_path, policy, gym_env, other() if baseline else None) if trace_path else None
+            table = _play_all(gym_env, players, episodes, policy, chosen_limit, tracer)
     plain_console(quiet).print(_summary(policy, table))
     return table
 
@@ -84,10 +93,15 @@ def _play_all(
     episodes: int,
     policy: Policy,
     chosen_limit: int | None,
+    trace: Trace | None,
 ) -> pd.DataFrame:
-    def episode_of(player: str, number: int, limit: int) -> Episode:
+    def episode_of(player: str, number: int, limit: int, trace: Trace | None = None) -> Episode:
         with blame(f"episode {number} of the {player}", RunError):
-            return play(gym_env, players[player](), number, limit, policy.settings.info_keys)
+            choose = trace.player() if trace else players[player]()
+            episode = play(gym_env, choose, number, limit, policy.settings.info_keys)
+        if trace:
+            trace.write_episode(number, episode.rewards)
+        return episode
 
     limit = chosen_limit or policy.cuts.step_limit
     if not chosen_limit and gym_env.time_limits.steps:
@@ -97,7 +111,7 @@ def _play_all(
         limit = limit if scout.cut else max(limit, step_limit(scout.length))
     rows = []
     for player, number in product(players, range(episodes)):
-        episode = episode_of(player, number, limit)
+        episode = episode_of(player, number, limit, trace if player == "policy" else None)
         row = {"player": player, "episode": number, "return": episode.total, "length": episode.length}
         rows.append(row | {"cut": episode.cut} | info_metrics([episode], policy.settings.info_keys))
     table = pd.DataFrame(rows)

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from jax import Array
 from steadyq.agent.policy import Policy
 from steadyq.envs.actions import env_actions
 from steadyq.envs.reading import Reader, legal_actions
-from steadyq.envs.spaces import Observation, Part
+from steadyq.envs.spaces import EnvSpec, Observation, Part
 from steadyq.errors import InputError, needs_extra, shortened
 from steadyq.nn.heads import masked
 from steadyq.nn.memory import Memory
@@ -69,23 +70,39 @@ def export(
         results = [own.astype(np.int32 if own.dtype.kind == "i" else np.float32), masked(q, observation.mask)]
         return [*results, *([_packed(memory)] if memory else []), _faults(policy, observation)]
 
-    graph = to_onnx(decide, inputs, outputs)
+    described = list(_described(spec, inputs))
+    graph = to_onnx(decide, inputs, outputs, _metadata(policy) | {"inputs": "\n".join(described)})
     _check_agreement(graph, policy)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(graph)
-    console = plain_console(quiet)
-    console.print(f"Wrote {out}: {policy!r}")
+    lines = [*(f"input {x}" for x in described), f"outputs {', '.join(outputs[:-1])} and {outputs[-1]}"]
+    plain_console(quiet).print(f"Wrote {out}: {policy!r}", *lines, sep="\n  ")
+    return Path(out).expanduser()
+
+
+def _described(spec: EnvSpec, inputs: Mapping[str, Any]) -> Iterator[str]:
     meanings = {STATE: f", zeros at the start of an episode and then the last {NEXT_STATE}"}
     if len(spec.action.counts) > 1:
         meanings[MASK] = (
             ", a row of flags for each entry" if spec.branched else ", a flag for each combination"
         )
     for name, each in inputs.items():
-        meaning = meanings.get(name, "")
         axes = ", ".join(map(str, ["batch", *each.shape]))
-        console.print(f"  input {name}: {each.given_dtype} [{axes}]{meaning}")
-    console.print(f"  outputs {', '.join(outputs[:-1])} and {outputs[-1]}")
-    return Path(out).expanduser()
+        yield f"{name}: {each.given_dtype} [{axes}]{meanings.get(name, '')}"
+
+
+def _metadata(policy: Policy) -> dict[str, str]:
+    """The file may be handed on, so it has no env_kwargs, which can hold paths and passwords."""
+    origin, score = policy.origin, policy.score
+    return {
+        "environment": origin.env,
+        "method": origin.method,
+        "seed": str(origin.seed),
+        "score": f"{score.mean:.6g}",
+        "score_standard_error": f"{score.standard_error:.2g}",
+        "score_episodes": str(score.episodes),
+        "steadyq": version("steadyq"),
+    }
 
 
 def _offsets(part: Part) -> np.ndarray | None:

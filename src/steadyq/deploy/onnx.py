@@ -43,7 +43,12 @@ class Input(NamedTuple):
         return np.dtype(self.dtype) if self.offsets is None else self.offsets.dtype
 
 
-def to_onnx(function: Callable[..., Any], inputs: Mapping[str, Input], outputs: Sequence[str]) -> bytes:
+def to_onnx(
+    function: Callable[..., Any],
+    inputs: Mapping[str, Input],
+    outputs: Sequence[str],
+    metadata: Mapping[str, str],
+) -> bytes:
     """`outputs` names all results but the last, which counts invalid inputs. The graph fails on any."""
     (batch,) = jax.export.symbolic_shape("batch")
     arguments = (jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for x in inputs.values())
@@ -68,6 +73,7 @@ def to_onnx(function: Callable[..., Any], inputs: Mapping[str, Input], outputs: 
         ir_version=IR_VERSION,
         producer_name="steadyq",
     )
+    helper.set_model_props(model, dict(metadata))
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

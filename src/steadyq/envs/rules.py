@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from steadyq.envs.actions import agent_action, checked_continuous, is_legal
+import numpy as np
+
+from steadyq.envs.actions import agent_action, checked_continuous, is_legal, random_action
 from steadyq.envs.gym_env import GymEnv, OwnAction
-from steadyq.envs.spaces import Observation
+from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
 from steadyq.imports import find
 
@@ -19,6 +21,11 @@ def find_rule(role: str, rule: str | Rule) -> Rule:
     if not callable(found):
         raise InputError(f"the {role} {rule!r} is not a function")
     return found
+
+
+def random_player(spec: EnvSpec) -> Player:
+    rng = np.random.default_rng(0)
+    return lambda observation: random_action(spec, observation.mask, rng)
 
 
 def rule_player(gym_env: GymEnv, rule: Rule, binned: bool = False) -> Player:

@@ -41,6 +41,7 @@ class Task(NamedTuple):
     model: Model | None  # the evaluation environment's transition table, if it is known
     time_limit: int | None  # the evaluation environment's
     ceiling: float | None = None
+    reward_threshold: float | None = None  # the registered return that counts as solved
     sharing: Sharing = Sharing.NONE
     identity: Identity | None = None  # None for the built-in environments, which the user cannot edit
     episodes_per_step: float = 0  # measured in random play
@@ -84,6 +85,7 @@ def open_task(source: Source, settings: TaskSettings) -> Task:
         model=other.model,
         time_limit=other.time_limit,
         ceiling=other.ceiling,
+        reward_threshold=other.reward_threshold,
         sharing=max(task.sharing, other.sharing),
         copyable_episode=other.copyable_episode and task.copyable_episode,
         uses_global_generators=task.uses_global_generators or other.uses_global_generators,
@@ -94,7 +96,7 @@ def open_task(source: Source, settings: TaskSettings) -> Task:
 def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> Task:
     may_compile = settings.env_backend == "auto" and not (settings.info_keys or settings.wrappers)
     if may_compile and not kwargs and (port := _port_of(source)):
-        return Task.compiled(port)
+        return Task.compiled(port)._replace(reward_threshold=gym.spec(str(source)).reward_threshold)
     maker = maker_of(source, kwargs, wrappers=settings.wrappers)
     definition = source if isinstance(source, JaxEnv) else find_function(source)
     with open_env(maker) as (env, drew), ExitStack() as copies:
@@ -116,10 +118,13 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
     episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
 
     core: Any = gym_env.env.unwrapped
+    threshold = core.spec.reward_threshold if core.spec else None
     if may_compile and model is not None and type(core).__module__.startswith("gymnasium.envs.toy_text"):
         starts = core.initial_state_distrib
         table = Table(table=model, start_probability=starts, max_episode_steps=limit or None)
-        return Task.compiled(table)._replace(identity=identity, episodes_per_step=episodes_per_step)
+        return Task.compiled(table)._replace(
+            identity=identity, episodes_per_step=episodes_per_step, reward_threshold=threshold
+        )
     if core.spec and core.spec.id in gym.registry:
         maker = with_registration(core.spec.id, maker)
     spec = calibrated(gym_env.declared, rollout.samples)
@@ -131,6 +136,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         model=model,
         time_limit=limit or None,
         ceiling=ceiling,
+        reward_threshold=threshold,
         sharing=sharing,
         identity=identity,
         episodes_per_step=episodes_per_step,

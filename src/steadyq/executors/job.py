@@ -54,14 +54,17 @@ class Job(NamedTuple):
         """A failing environment ends only this job. `cores` is how many its environments may use."""
         experiment = self.experiment
         latest = ProgressEvent(*experiment.key, self.step, {seed: [] for seed in self.seeds})
-        emitted_rows, emitted_at = 0, time.monotonic()
+        emitted_rows, emitted_at = dict.fromkeys(self.seeds, 0), time.monotonic()
 
         def progress(histories: Sequence[History]) -> None:
             nonlocal latest, emitted_rows, emitted_at
-            if (step := histories[0].step) < experiment.settings.steps:  # the outcome reports the end
-                rows = {seed: x.metrics[emitted_rows:] for seed, x in zip(self.seeds, histories, strict=True)}
+            running = {seed: x for seed, x in zip(self.seeds, histories, strict=True) if not x.solved}
+            step = max((x.step for x in running.values()), default=experiment.settings.steps)
+            if step < experiment.settings.steps:  # the outcome reports the end
+                rows = {seed: x.metrics[emitted_rows[seed] :] for seed, x in running.items()}
                 latest = latest._replace(step=step, evaluations=rows)
-                emitted_rows, emitted_at = len(histories[0].metrics), time.monotonic()
+                emitted_rows = {seed: len(x.metrics) for seed, x in running.items()}
+                emitted_at = time.monotonic()
                 emit(latest)
 
         def report_line(line: str | None) -> None:
@@ -85,14 +88,16 @@ class Job(NamedTuple):
         steps = {seed: self._checkpoint_steps(seed) for seed in self.seeds}
         # Without its lists of seeds, a job's size doesn't grow with the study.
         experiment = self.experiment.replace(seeds=(), earlier_builds=(), demonstrations={})
-        for position, group in groupby(sorted(steps, key=steps.__getitem__, reverse=True), steps.__getitem__):
+        ordered = sorted(steps, key=steps.__getitem__, reverse=True)
+        for (step, evaluated_step, offset), group in groupby(ordered, steps.__getitem__):
             seeds = list(group)
-            for batch in np.array_split(seeds, -(-len(seeds) // size)):
-                yield Job(experiment, batch.tolist(), self.checkpoints, *position)
+            # A batch starts from one set of weights, so runs that go on from their own train alone.
+            for batch in np.array_split(seeds, len(seeds) if offset else -(-len(seeds) // size)):
+                yield Job(experiment, batch.tolist(), self.checkpoints, step, evaluated_step)
 
-    def _checkpoint_steps(self, seed: int) -> tuple[int, int]:
+    def _checkpoint_steps(self, seed: int) -> tuple[int, int, int]:
         history = self.checkpoints.history(seed) if self.checkpoints else None
-        return (history.step, history.evaluated_step) if history else (0, 0)
+        return (history.step, history.evaluated_step, history.offset) if history else (0, 0, 0)
 
     def to_bytes(self) -> bytes:
         with _sending_user_code():

@@ -76,7 +76,7 @@ class ProgressReporter:
 
     def finish(self, experiment: Experiment, run: Run) -> None:
         self._finished += 1
-        self._advance((*experiment.key, run.seed), run.history.step, run.history.metrics, None)
+        self._advance((*experiment.key, run.seed), experiment.settings.steps, run.history.metrics, None)
 
     def end(self, job: Job) -> None:
         """Mark a job's runs as ended, whether they finished or failed."""

@@ -129,8 +129,8 @@ class Coordinator:
         events, self._events = self._events, []
         return events
 
-    def save(self, home: Checkpoints, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
-        home.save(seed, history, state)
+    def save(self, home: Checkpoints, *checkpoint: Any) -> None:
+        home.save(*checkpoint)
 
     def fetch(self, home: Checkpoints, seed: int) -> bytes | None:
         return home.folder.get(home.name(seed))
@@ -150,8 +150,8 @@ class RemoteCheckpoints(Checkpoints):
         if content := self.coordinator.fetch.remote(self.home, seed).future().result():
             self.folder[self.name(seed)] = content
 
-    def save(self, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
-        self.coordinator.save.remote(self.home, seed, history, state).future().result()
+    def save(self, seed: int, history: History, state: Mapping[str, np.ndarray], final: bool = False) -> None:
+        self.coordinator.save.remote(self.home, seed, history, state, final).future().result()
 
 
 def _train(content: bytes, coordinator: Any, on_gpu: bool, versions: Mapping[str, str]) -> Outcome:
@@ -162,9 +162,8 @@ def _train(content: bytes, coordinator: Any, on_gpu: bool, versions: Mapping[str
     job = Job.from_bytes(content)
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(home := job.checkpoints, Checkpoints):
-            remote = RemoteCheckpoints(
-                Folder(scratch), home.directory, home.eval_max_steps, home=home, coordinator=coordinator
-            )
+            own: dict[str, Any] = vars(home) | {"folder": Folder(scratch)}
+            remote = RemoteCheckpoints(**own, home=home, coordinator=coordinator)
             for seed in job.seeds:
                 remote.fetch(seed)
             job = job._replace(checkpoints=remote)

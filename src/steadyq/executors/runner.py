@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
@@ -89,8 +90,16 @@ class Runner:
     def _jobs(self, records: Records, experiments: Sequence[Experiment]) -> Iterator[Job]:
         missing = [(experiment, records.unfinished_seeds(experiment)) for experiment in experiments]
         runs = sum(len(seeds) for _, seeds in missing)
+        final_bytes = (self.execution.max_disk * 1e9 - records.kept_bytes()) / max(runs, 1)
         for experiment, seeds in missing:
-            job = Job(experiment, seeds, records.checkpoints(experiment))
+            if checkpoints := records.checkpoints(experiment):
+                checkpoints = replace(checkpoints, final_bytes=final_bytes)
+                for seed in {*seeds} & {*records.finished_seeds(experiment)}:
+                    if not checkpoints.exists(seed):
+                        checkpoints.reopen(
+                            seed, records.history(experiment, seed), records.weights(experiment, seed)
+                        )
+            job = Job(experiment, seeds, checkpoints)
             yield from job.split(self.executor.seeds_per_job(experiment, runs))
 
     def _train(self, records: Records, jobs: Sequence[Job]) -> None:

@@ -50,11 +50,13 @@ def merge(
         settings={key: same[0].settings for key, same in sections.items()},
         ceilings={env: same[0].ceiling for (env, _), same in sections.items() if same[0].ceiling is not None},
         notes=list(dict.fromkeys(notes)),
+        launches={key: same[0].launch for key, same in sections.items() if same[0].launch},
         partial=any(runs.partial for runs in found),
     ).with_cuts(metrics)
     first = next((runs.criteria for runs in found if runs.criteria), Criteria())
-    look = max(1, *map(_looks, sections.values()))
-    return Comparison(metrics, Criteria.parse(first.model_dump() | {"look": look} | dict(criteria)), context)
+    if (looks := max(map(_looks, sections.values()))) >= first.next_look:
+        first = first.model_copy(update={"look": looks, "max_seeds": None})
+    return Comparison(metrics, Criteria.parse(first.model_dump() | dict(criteria)), context)
 
 
 def _version_notes(found: Sequence[Runs]) -> Iterator[str]:
@@ -167,4 +169,6 @@ def _pooled(same: Sequence[Runs]) -> pd.DataFrame:
 
 def _looks(same: Sequence[Runs]) -> int:
     """Sum the looks of the folders that add seeds to a method, since each had its own report."""
-    return sum({frozenset(runs.rows["seed"]): runs.criteria.look for runs in same if runs.criteria}.values())
+    return sum(
+        {frozenset(runs.rows["seed"]): runs.criteria.next_look - 1 for runs in same if runs.criteria}.values()
+    )

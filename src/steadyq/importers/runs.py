@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from steadyq.analysis.aligning import STOCHASTIC, TRAINING
+from steadyq.analysis.context import Launch
 from steadyq.config.options import Criteria
 from steadyq.envs.identity import Identity
 
@@ -59,6 +60,7 @@ class Runs:
     ceiling: float | None = None
     criteria: Criteria | None = None
     partial: bool = False
+    launch: Launch | None = None
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
@@ -154,7 +155,7 @@ def dueling_q(outputs: Array) -> Array:
     return value + advantages - advantages.mean(1, keepdims=True)
 
 
-def masked(q: Array, mask: Array | None) -> Array:
+def masked(q: Array, mask: Array | np.ndarray | None) -> Array:
     return q if mask is None else jnp.where(mask, q, -jnp.inf)
 
 

@@ -242,7 +242,7 @@ def _head(settings: DeepSettings, spec: EnvSpec) -> Head:
     head: Any = ScalarHead(*shape, loss_name=settings.loss)
     if settings.distribution != "none":
         head = DISTRIBUTIONS[settings.distribution](*shape, atoms=settings.atoms)
-    if settings.target_rule == "munchausen":
+    if settings.munchausen:
         head = MunchausenHead(head, settings.munchausen_weight, settings.munchausen_temperature)
     return EnsembleHead(head, settings.ensemble_size) if settings.ensemble_size > 1 else head
 

@@ -14,8 +14,8 @@ from steadyq.errors import InputError
 from steadyq.nn.network import abstract_q_function
 from steadyq.nn.weights import Weights, is_dropout, starting_from, weights_of
 
-# A trained policy needs little exploration.
-ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0}
+# A trained policy needs little exploration, and large updates on a nearly empty replay would damage it.
+ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0, "warmup_fraction": 1.0}
 MEANING_OF_Q = "gamma", "clip_rewards", "munchausen_weight", "munchausen_temperature"
 
 
@@ -64,6 +64,4 @@ class InitialPolicy(NamedTuple):
         for name in "learner", "action_bins", *ArchitectureSettings.model_fields:
             if before[name] != now[name]:
                 raise InputError(f"{name} cannot change: the policy to start from has {name}={before[name]}")
-        if (before["target_rule"] == "munchausen") != (now["target_rule"] == "munchausen"):
-            raise InputError("munchausen fits other values, so both methods must have it, or neither")
         starting_from(abstract_q_function(settings, spec), self.weights)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+from steadyq.config.combinations import needing_joint_head
 from steadyq.config.methods import DEFAULT_METHOD, SettingLayers, with_imports
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, labelled
 from steadyq.config.settings import IMITATION_SOURCES, NEEDS, EvaluationSettings, Settings
@@ -23,6 +24,8 @@ from steadyq.store.manifest import Experiment
 
 MAX_EXPERIMENTS, MAX_RUNS = 2_000, 1_000_000
 EPISODES_OF_A_COPY, GYMNASIUM_COPIES = 12, 8
+SLOW_SECONDS = 1e-3  # of an environment's step
+AGENT_SECONDS = {"none": 5e-4, "minatar": 5e-3, "nature": 1e-1}  # of an update on a core, roughly
 
 
 def plan(requests: Iterable[Request]) -> list[Experiment]:
@@ -58,6 +61,13 @@ def plan(requests: Iterable[Request]) -> list[Experiment]:
     return experiments
 
 
+def with_steps(experiment: Experiment, steps: int) -> Experiment:
+    """A planned experiment with a new length. Its other settings stay as they were resolved."""
+    settings = experiment.settings.model_copy(update={"steps": steps}).checked()
+    digest = fingerprint(experiment.names, settings, experiment.spec)
+    return experiment.replace(settings=settings, fingerprint=digest, extended=True)
+
+
 def default_method(env: Environment) -> str:
     return env.initial_policy.method if env.initial_policy else DEFAULT_METHOD
 
@@ -90,6 +100,8 @@ def _experiment(request: Request, method: str) -> Experiment:
         task, swept = env.task(settings), dict[str, Any]()
     else:
         settings, task, swept = _resolve_request(request, method)
+        if stored and stored.extended:
+            settings = settings.model_copy(update={"steps": stored.settings.steps})
     spec = stored.spec if stored else _spec(env, task, settings)
     _check_fit(env, method, settings.checked(), task, spec)
     arrays = env.demonstrations(settings, task, spec, stored)
@@ -103,6 +115,7 @@ def _experiment(request: Request, method: str) -> Experiment:
         "identity": task.identity,
         "exclusive": task.sharing is Sharing.MACHINE,
         "episodes_per_step": task.episodes_per_step,
+        "slow_step": _slow_step(task, settings),
         "task": task,
         "demonstrations": arrays,
         "initial_weights": policy.weights if policy else {},
@@ -163,6 +176,12 @@ def _resolve(env: Environment, layers: SettingLayers) -> tuple[Settings, Task]:
         steps = requested.steps if "steps" in layers.chosen else None
         defaults = pixel_defaults(_spec(env, task, requested), game, steps)
     settings = (layers.merged(defaults) if defaults else requested).model_copy(update=kwargs)
+    if settings.solved_at is None and task.reward_threshold is not None and not env.stored:
+        settings = settings.model_copy(update={"solved_at": float(task.reward_threshold)})
+    if settings.consistent and _spec(env, task, settings).branched:
+        if "consistent" in layers.chosen:
+            raise InputError("consistent needs the joint action_head: it repeats a whole action")
+        settings = settings.model_copy(update={"consistent": False})
     if "num_envs" not in layers.fixed:
         settings = settings.model_copy(update={"num_envs": _copies(settings, task, layers.base.copies)})
     return settings, task
@@ -173,8 +192,16 @@ def _copies(settings: Settings, task: Task, most: int) -> int:
     if task.copyable_episode is None:
         return 1
     playable = settings.steps // (EPISODES_OF_A_COPY * max(task.copyable_episode, SHORT_EPISODE))
-    storable = settings.buffer_size // (SHORT_EPISODE + settings.n_step + settings.window + settings.burn_in)
+    read_together = settings.n_step + settings.window + settings.burn_in_steps
+    storable = settings.buffer_size // (SHORT_EPISODE + read_together)
     return max(min(playable, storable, most, most if task.is_compiled else GYMNASIUM_COPIES), 1)
+
+
+def _slow_step(task: Task, settings: Settings) -> float | None:
+    """A step's seconds, where the agent needs far less. It is a timing, so only its first digit is kept."""
+    agent_seconds = AGENT_SECONDS[settings.convolutions] * settings.gradient_steps / settings.train_every
+    is_slow = not task.is_compiled and task.seconds_per_step > max(2 * agent_seconds, SLOW_SECONDS)
+    return float(f"{task.seconds_per_step:.1g}") if is_slow else None
 
 
 def _given(env: Environment, own: Mapping[str, Any]) -> dict[str, Any]:
@@ -197,7 +224,7 @@ def _spec(env: Environment, task: Task, settings: Settings) -> EnvSpec:
 
 def _with_actions(spec: EnvSpec, settings: Settings, trained: EnvSpec | None) -> EnvSpec:
     binned = replace(spec, action=spec.action.with_bins(settings.action_bins))
-    reason = "a mask of combinations" if spec.masks_combinations else settings.needs_joint_head
+    reason = "a mask of combinations" if spec.masks_combinations else needing_joint_head(settings)
     if settings.action_head == "branched" and (reason or len(spec.action.counts) == 1):
         raise InputError(f"action_head cannot be branched with {reason or 'an action of one entry'}")
     branched = settings.action_head == "branched"

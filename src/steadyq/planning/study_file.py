@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from steadyq.config.options import Criteria
-from steadyq.config.seeds import seed_numbers
+from steadyq.config.seeds import AUTO, is_auto, seed_numbers
 from steadyq.config.settings import KWARGS, Settings
 from steadyq.errors import InputError, located, unknown
 
@@ -120,7 +120,7 @@ def _read_section_key(name: str, key: str, value: Any) -> Any:
         return _labelled(value, key, name.removesuffix("s"))
     with located(key):
         if name == "seeds":
-            return seed_numbers(value)
+            return AUTO if "." not in key and is_auto(value) else seed_numbers(value)
         if name == "score_range":
             match value:
                 case [int() | float() as low, int() | float() as high] if -math.inf < low < high < math.inf:

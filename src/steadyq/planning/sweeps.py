@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from steadyq.config.options import MAX_ENVS, MAX_METHODS, SweepPoint, labelled
-from steadyq.config.seeds import DEFAULT_SEEDS, seed_numbers
+from steadyq.config.seeds import DEFAULT_SEEDS, first_seeds
 from steadyq.config.settings import KWARGS
 from steadyq.errors import InputError, located
 from steadyq.planning.plan import default_method
@@ -34,7 +34,7 @@ def requests_of(top: Section, overrides: Section) -> Iterator[Request]:
                 rest = top.rest | section.rest | method.rest | overrides.rest
                 request = Request(
                     env,
-                    rest.get("seeds", seed_numbers(DEFAULT_SEEDS)),
+                    first_seeds(rest.get("seeds", DEFAULT_SEEDS)),
                     rest.get("method", name),
                     label=name,
                     settings=_fixed({key: x for key, x in choices.items() if shared.get(key) is not x}),

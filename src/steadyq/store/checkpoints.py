@@ -1,9 +1,12 @@
-"""The complete state of each unfinished run. Workers write these themselves: a replay can be gigabytes."""
+"""The complete state of each unfinished run, and of finished ones where there is room for it.
+
+Workers write these themselves: a replay can be gigabytes.
+"""
 
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,9 @@ from safetensors import SafetensorError, safe_open
 from steadyq.errors import InputError
 from steadyq.store import migrations
 from steadyq.store.folder import Folder
-from steadyq.training.history import History
+from steadyq.training.history import WEIGHTS, History
+
+CHECKPOINTS, FINAL_STATES = "checkpoints", "final-states"
 
 
 class StoredArrays(Mapping[str, np.ndarray]):
@@ -47,16 +52,39 @@ class Checkpoints:
     """The checkpoints of one experiment."""
 
     folder: Folder
-    directory: str
+    label: str
     eval_max_steps: int | None = None  # needed to read a history of format 1
+    final_bytes: float = 0
+    directory: str = CHECKPOINTS
 
-    def save(self, seed: int, history: History, state: Mapping[str, np.ndarray]) -> None:
+    @property
+    def finals(self) -> Checkpoints:
+        return replace(self, directory=FINAL_STATES)
+
+    def save(self, seed: int, history: History, state: Mapping[str, np.ndarray], final: bool = False) -> None:
         arrays = {name: np.require(x, requirements="C") for name, x in state.items()} | history.to_arrays()
-        with self.folder.replacing(self.name(seed)) as draft:
+        with self.folder.replacing((self.finals if final else self).name(seed)) as draft:
             try:
                 safetensors.numpy.save_file(arrays, draft)
             except SafetensorError as error:
                 raise OSError(str(error)) from None
+
+    def reopen(self, seed: int, history: History, weights: Mapping[str, np.ndarray]) -> None:
+        """Make the checkpoint from which a finished run goes on: its final state, or else its weights."""
+        has_state = self.finals.step(seed) == history.step
+        history.reopen(from_weights=not has_state)
+        if not has_state:
+            self.save(seed, history, {WEIGHTS + name: x for name, x in weights.items()})
+            return
+        with self.finals.opened(seed) as final:
+            self.save(seed, history, final)
+
+    def step(self, seed: int) -> int | None:
+        history = self.history(seed)
+        return history.step if history else None
+
+    def size(self, seed: int) -> int:
+        return self._path(seed).stat().st_size if self.exists(seed) else 0
 
     def exists(self, seed: int) -> bool:
         return self.name(seed) in self.folder
@@ -80,7 +108,7 @@ class Checkpoints:
         return path.rename(path.with_name(f"set-aside-{time.time_ns()}-{path.name}"))
 
     def name(self, seed: int) -> str:
-        return f"{self.directory}/seed-{seed}.safetensors"
+        return f"{self.directory}/{self.label}/seed-{seed}.safetensors"
 
     def _path(self, seed: int) -> Path:
         return self.folder.path / self.name(seed)

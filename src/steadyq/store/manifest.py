@@ -49,6 +49,8 @@ class Experiment(BaseModel):
     identity: Identity | None = None
     exclusive: bool = False  # its environment can run only once on a machine
     episodes_per_step: float = 0  # in random play, for the estimate of memory
+    slow_step: float | None = None  # the seconds of an environment's step, if they dominate training
+    extended: bool = False  # whether `resume` has changed its steps
     earlier_builds: tuple[Build, ...] = ()
     ceiling: float | None
     score_range: tuple[float, float] | None = None  # the returns that count as 0 and 1 across environments

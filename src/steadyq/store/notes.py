@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-import pandas as pd
-
 from steadyq.analysis.text import version_changes
 from steadyq.errors import shortened
 from steadyq.store.manifest import Experiment, Manifest
@@ -13,7 +11,8 @@ from steadyq.store.records import Records
 
 def partial_study(records: Records, origin: str) -> Iterator[str]:
     if records.manifest.partial:
-        finished, runs = len(records.finished_runs()), sum(len(x.seeds) for x in records.experiments)
+        runs = sum(len(x.seeds) for x in records.experiments)
+        finished = runs - sum(len(records.unfinished_seeds(x)) for x in records.experiments)
         yield (
             f"The study in {origin} is partial: {finished:,} of {runs:,} runs have finished. "
             "The verdicts are provisional, and stopping because of one makes it less sure than stated."
@@ -48,15 +47,3 @@ def head_starts(experiments: Iterable[Experiment]) -> Iterator[str]:
     taught = (x for x in experiments if x.settings.teacher and x.demonstrations_file)
     for env, steps in dict.fromkeys((x.env, x.settings.teacher_steps) for x in taught):
         yield f"On {env}, the teacher played {steps:,} steps before training. All seeds started from those."
-
-
-def evaluation_costs(manifest: Manifest, metrics: pd.DataFrame) -> Iterator[str]:
-    """Report the steps that evaluation took on each Gymnasium environment, where steps may be slow."""
-    experiments = {experiment.env: experiment for experiment in manifest.experiments}
-    for env, rows in metrics.groupby("env", sort=False):
-        experiment, spent = experiments[str(env)], rows.groupby(["method", "seed"]).eval_steps.sum().mean()
-        if not experiment.compiled:
-            yield (
-                f"On {env}, evaluation took {spent:,.0f} steps a run, beside {experiment.settings.steps:,} "
-                "of training. To spend fewer, raise eval_every, lower eval_episodes or turn bias off."
-            )

@@ -16,7 +16,10 @@ def publish(comparison: analysis.Comparison, folder: Folder | None, quiet: bool)
     if folder is not None:  # before printing, which fails if the reader of a pipe has gone
         folder.update(rendered.files)
     notes = (Text(printable(note)) for note in comparison.context.notes)
-    console.print(analysis.closing_table(rendered.summary), *notes, sep="\n")
+    closing = analysis.closing_table(
+        rendered.summary, comparison.context, "DIR" if folder is None else str(folder)
+    )
+    console.print(closing, *notes, sep="\n", crop=False)
     for table in rendered.tables.values():
         console.print(Text(f"The paper's Table I\n{table.to_string(index=False)}\n"))
     if folder is not None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 import pandas as pd
@@ -16,14 +17,14 @@ from pydantic import ValidationError
 
 from steadyq.errors import InputError
 from steadyq.store import migrations
-from steadyq.store.checkpoints import Checkpoints, reading
+from steadyq.store.checkpoints import CHECKPOINTS, Checkpoints, reading
 from steadyq.store.folder import Folder, file_name, remove_empty
 from steadyq.store.manifest import FORMAT_VERSION, Build, Experiment, Manifest, installed_versions
 from steadyq.store.tables import EPISODES, METRICS, RunHistory, episodes_csv, metrics_csv, read_table
 from steadyq.training.history import History, Run
 
 Files = MutableMapping[str, bytes]
-MANIFEST, INITIAL_WEIGHTS, CHECKPOINTS = "study.json", "policies/start.safetensors", "checkpoints"
+MANIFEST, INITIAL_WEIGHTS = "study.json", "policies/start.safetensors"
 DEMONSTRATIONS = "demonstrations"
 
 
@@ -94,7 +95,8 @@ class Records:
             builds, checkpoints = experiment.earlier_builds, self.checkpoints(experiment)
             recorded = {seed for build in builds for seed in build.finished}
             finished = tuple(seed for seed in self.finished_seeds(experiment) if seed not in recorded)
-            begun = tuple(filter(checkpoints.exists, experiment.seeds)) if checkpoints else ()
+            unseen = sorted({*experiment.seeds} - {*recorded, *finished})
+            begun = tuple(filter(checkpoints.exists, unseen)) if checkpoints else ()
             if finished or begun:
                 builds += (Build(versions=before, finished=finished, begun=begun),)
             experiments.append(experiment.replace(earlier_builds=builds))
@@ -103,12 +105,20 @@ class Records:
     def write_run(self, experiment: Experiment, run: Run) -> None:
         self.write_arrays(self._run_name(experiment, run.seed), {**run.weights, **run.history.to_arrays()})
         self.drop_checkpoints(experiment, [run.seed])
+        saved = experiment.extended and self.checkpoints(experiment)
+        if saved and saved.finals.step(run.seed) != run.history.step:  # the longer run's did not fit
+            saved.finals.drop(run.seed)
 
     def finished_seeds(self, experiment: Experiment) -> list[int]:
         return [seed for seed in experiment.seeds if self._run_name(experiment, seed) in self.files]
 
     def unfinished_seeds(self, experiment: Experiment) -> list[int]:
-        return [seed for seed in experiment.seeds if self._run_name(experiment, seed) not in self.files]
+        """Those that are left to train. A run whose steps were raised keeps its file until it ends again."""
+        done = self.finished_seeds(experiment)
+        if experiment.extended and self.manifest.partial:
+            histories = ((seed, self.history(experiment, seed)) for seed in done)
+            done = [seed for seed, x in histories if x.solved or x.step == experiment.settings.steps]
+        return list(filterfalse(set(done).__contains__, experiment.seeds))
 
     def finished_runs(self) -> list[tuple[Experiment, int]]:
         return [(x, seed) for x in self.experiments for seed in self.finished_seeds(x)]
@@ -131,8 +141,16 @@ class Records:
     def checkpoints(self, experiment: Experiment) -> Checkpoints | None:
         if self.folder is None:
             return None
-        directory = f"{CHECKPOINTS}/{self.label(*experiment.key)}"
-        return Checkpoints(self.folder, directory, experiment.settings.eval_max_steps)
+        return Checkpoints(self.folder, self.label(*experiment.key), experiment.settings.eval_max_steps)
+
+    def kept_bytes(self) -> int:
+        """The size of the final states of the runs that have nothing left to train."""
+        return sum(
+            saved.finals.size(seed)
+            for experiment in self.experiments
+            if (saved := self.checkpoints(experiment))
+            for seed in {*experiment.seeds} - {*self.unfinished_seeds(experiment)}
+        )
 
     def drop_checkpoints(self, experiment: Experiment, seeds: Iterable[int]) -> None:
         if checkpoints := self.checkpoints(experiment):

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from steadyq import analysis
-from steadyq.analysis.aligning import aligned
+from steadyq.analysis.aligning import aligned, with_stopped_runs_continued
+from steadyq.analysis.context import Launch
 from steadyq.config.methods import parts
 from steadyq.config.options import Criteria
 from steadyq.errors import InputError, unknown
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Experiment
-from steadyq.store.notes import evaluation_costs, head_starts, inputs_left_out, mixed_builds, partial_study
+from steadyq.store.notes import head_starts, inputs_left_out, mixed_builds, partial_study
 from steadyq.store.records import Records
 from steadyq.store.tables import EPISODES, METRICS
 from steadyq.training.budget import step_limit
@@ -102,15 +103,18 @@ class Results:
     def comparison(self, **criteria: Any) -> analysis.Comparison:
         """The input of the report, with any changes to the study's own criteria."""
         manifest, experiments = self.records.manifest, self.records.experiments
-        metrics, notes = aligned(self.metrics) if manifest.partial else (self.metrics, [])
+        metrics, notes = (
+            aligned(self.metrics) if manifest.partial else (with_stopped_runs_continued(self.metrics), [])
+        )
         context = analysis.Context(
             settings={x.key: x.resolved_settings() for x in experiments},
             ceilings={x.env: x.ceiling for x in experiments if x.ceiling is not None},
             score_ranges={x.env: x.score_range for x in experiments if x.score_range},
             sweeps={x.key: x.sweep for x in experiments if x.sweep},
             versions=manifest.versions | {"device": manifest.device},
-            notes=[*self.caveats(), *notes, *evaluation_costs(manifest, self.metrics)],
+            notes=[*self.caveats(), *notes],
             partial=manifest.partial,
+            launches=self.launches(),
         ).with_cuts(metrics)
         chosen = Criteria.parse(manifest.criteria.model_dump() | criteria)
         if manifest.layout == "paper" and not manifest.partial:
@@ -118,6 +122,22 @@ class Results:
             render = partial(analysis.render_paper, episodes=self.episodes, optimal_values=values)
             return analysis.Comparison(metrics, chosen, context, render)
         return analysis.Comparison(metrics, chosen, context)
+
+    def launches(self) -> dict[tuple[str, str], Launch]:
+        spent = (
+            self.metrics.groupby(["env", "method", "seed"]).eval_steps.sum().groupby(["env", "method"]).mean()
+        )
+        return {
+            x.key: Launch(
+                x.source,
+                x.names,
+                x.explicit | x.own | ({"steps": x.settings.steps} if x.extended else {}),
+                self.records.folder is not None,
+                x.slow_step,
+                spent.get(x.key, 0),
+            )
+            for x in self.records.experiments
+        }
 
     def caveats(self) -> list[str]:
         """The notes that any report on these runs must show."""

@@ -66,6 +66,7 @@ def read_table(name: str, content: bytes, complete: Sequence[Experiment]) -> pd.
     ends = table.groupby([*RUN]).step.max().to_dict()
     for experiment in complete:
         for seed in experiment.seeds:
-            if ends.get((experiment.env, experiment.method, seed)) != experiment.settings.steps:
+            end = ends.get((*experiment.key, seed))
+            if end != experiment.settings.steps and not (end and experiment.settings.stop_when_solved):
                 raise ValueError(f"it is cut off before the end of {experiment.method}, seed {seed}")
     return table

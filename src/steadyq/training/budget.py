@@ -9,6 +9,7 @@ EPISODES, MAX_EPISODES = 10, 1_000  # unless `eval_episodes` is given; Q and bia
 # Short episodes go on for a share of the steps since the last evaluation. The last evaluation picks the
 # policy and the test scores it, so those two take a share of the whole run.
 SHARE, FINAL_SHARE, MAX_EXTRA_STEPS = 0.1, 0.25, 2_000
+RANDOM_SHARE = 0.04  # of the run, for scoring random play
 SHORTEST_CUT, CUT_FACTOR = 10_000, 5
 SCOUTING_LIMIT = 10 * SHORTEST_CUT  # for the one episode that looks for an end, if none has been seen
 NEGLIGIBLE = 1e-3  # a return is complete once the discount on what follows is below this
@@ -20,6 +21,7 @@ class Budget(NamedTuple):
     step_limit: Any  # by seed: where an episode is cut
     min_steps: Any  # further episodes are played until they add up to so many
     past_limit: Any  # steps beyond a time limit or a cut, which complete the returns behind bias
+    random: Any = False  # whether the actions are random
 
 
 def evaluation_steps(settings: Settings, default_count: int) -> list[int]:

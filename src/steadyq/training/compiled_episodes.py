@@ -11,6 +11,7 @@ from steadyq.agent.dqn import clipped
 from steadyq.config.settings import Settings
 from steadyq.envs.base import JaxEnv, observe, step_env
 from steadyq.envs.spaces import Observation
+from steadyq.nn.heads import masked
 from steadyq.nn.memory import Memory
 from steadyq.nn.q_function import QFunction
 from steadyq.training.budget import EPISODES, MAX_EPISODES, SHORTEST_CUT, Budget
@@ -52,10 +53,18 @@ def greedy_play(
     logged = min(env.max_episode_steps or settings.eval_max_steps or SHORTEST_CUT, SHORTEST_CUT)
     zeros = jnp.zeros(episodes, jnp.float32)
 
+    def random_actions(observations: Observation, key: Array) -> Array:
+        spec = network.spec
+        draws = jax.random.uniform(jax.random.fold_in(key, episodes), (episodes, *spec.q_shape))
+        draws = masked(draws, spec.choices[None] if spec.branched else None)
+        return jnp.int32(masked(draws, observations.mask).argmax(-1))
+
     def one_step(is_first: Array, key: Array, now: Round) -> Round:
         observations = jax.vmap(partial(observe, env, network.spec))(now.states)
         actions, q, memory = network.greedy_step(now.memory, observations)
-        keys = jax.random.split(jax.random.fold_in(key, now.time), episodes)
+        key = jax.random.fold_in(key, now.time)
+        actions = jax.lax.cond(budget.random, partial(random_actions, observations, key), lambda: actions)
+        keys = jax.random.split(key, episodes)
         states, reward, terminated = jax.vmap(partial(step_env, env, network.spec))(now.states, actions, keys)
         reward = jax.vmap(nan_if_not_finite)(reward, observations)
 

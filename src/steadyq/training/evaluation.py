@@ -1,6 +1,6 @@
 """Evaluation on either driver: its budget, the greedy episodes, and Q and bias along them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,9 @@ from steadyq.nn.weights import Weights
 from steadyq.streams import Stream
 from steadyq.training.budget import (
     EPISODES,
+    MAX_EXTRA_STEPS,
     NEGLIGIBLE,
+    RANDOM_SHARE,
     SCOUTING_LIMIT,
     Budget,
     effective_horizon,
@@ -24,7 +26,9 @@ from steadyq.training.budget import (
     step_limit,
 )
 from steadyq.training.driver import Driver, Rollouts, batch_map
-from steadyq.training.history import History
+from steadyq.training.history import Evaluation, History
+
+CONFIRMING_EPISODES, CONFIDENCE = 30, 1.7  # and Student's t at 95%, one-sided
 
 
 class Snapshot(NamedTuple):
@@ -41,6 +45,8 @@ class Evaluator:
         self._settings, self._driver, self._histories = settings, driver, histories
         self._time_limit = task.time_limit or 0
         self._optimal_values = jax.device_put(task.optimal_values(settings))
+        self._previous_step = histories[0].evaluated_step
+        self._initial = None if self._previous_step else self.snapshot(0).networks
 
     def snapshot(self, step: int) -> Snapshot:
         return _snapshot(self._settings, self._driver.state.agent, step)
@@ -50,15 +56,54 @@ class Evaluator:
         budget = self._budget(snapshot.networks, step, effective_horizon(settings.gamma) * needs_rollouts)
         evaluation, rollouts = self._driver.play(snapshot.networks, step, budget)
         metrics = _measure(settings, rollouts, self._optimal_values) | snapshot.metrics | evaluation.metrics
-        for history, own in zip(self._histories, unstack(evaluation._replace(metrics=metrics)), strict=True):
+        for history, own in self._running(evaluation._replace(metrics=metrics)):
             history.add_evaluation(step, own)
+            history.metrics[-1] |= {"solved": False} if settings.stop_when_solved else {}
+        if self._initial:  # now that the limit of an episode is known, and a shared simulator is free
+            self._add_references(self._initial, budget)
+        self._previous_step, self._initial = step, None
 
-    def test(self) -> None:
+    def confirm_solved(self) -> list[int]:
+        """Test the seeds whose last evaluation reached `solved_at`, and return the indices of those that pass.
+
+        An evaluation can be lucky, so the mean of fresh episodes must be above it with 95% confidence.
+        """
+        target, histories = self._settings.solved_at or 0, self._histories
+        running = [index for index, history in enumerate(histories) if not history.solved]
+        fresh = {
+            index: np.zeros(0) for index in running if histories[index].metrics[-1]["eval_return"] >= target
+        }
+        step = self._previous_step + 1  # which may be that of the test
+        while any(len(returns) < CONFIRMING_EPISODES for returns in fresh.values()):
+            played = unstack(self._play_now(step := step + 1))
+            fresh = {i: np.append(x, histories[i].count_steps(played[i])) for i, x in fresh.items()}
+        passed = [i for i, x in fresh.items() if x.mean() - CONFIDENCE * x.std() / len(x) ** 0.5 >= target]
+        for index in passed:
+            histories[index].metrics[-1]["solved"] = True
+        return passed
+
+    def test(self, indices: Sequence[int]) -> None:
         """The last evaluation picks the best seed, so the score to quote needs episodes of its own."""
-        networks, step = self._driver.state.agent.network, self._settings.steps + 1
-        evaluation, _ = self._driver.play(networks, step, self._budget(networks, step, past_limit=0))
-        for history, own in zip(self._histories, unstack(evaluation), strict=True):
-            history.add_test(own)
+        played = unstack(self._play_now(self._settings.steps + 1))
+        for index in indices:
+            self._histories[index].add_test(played[index])
+
+    def _play_now(self, step: int) -> Evaluation:
+        networks = self._driver.state.agent.network
+        return self._driver.play(networks, step, self._budget(networks, step, past_limit=0))[0]
+
+    def _add_references(self, initial: QFunction, like: Budget) -> None:
+        start = like._replace(episodes=min(like.episodes, EPISODES), past_limit=0)
+        steps = int(min(RANDOM_SHARE * self._settings.steps, MAX_EXTRA_STEPS))
+        both = [
+            self._driver.play(initial, 0, x)[0] for x in (start, start._replace(min_steps=steps, random=True))
+        ]
+        for history, own in self._running(both):
+            history.add_references(*own)
+
+    def _running(self, batch: Any) -> Iterator[tuple[History, Any]]:
+        """Each seed's history and its part of the batch. A solved seed's batch goes on without it."""
+        return (pair for pair in zip(self._histories, unstack(batch), strict=True) if not pair[0].solved)
 
     def _budget(self, networks: QFunction, step: int, past_limit: int) -> Budget:
         settings, histories = self._settings, self._histories
@@ -66,13 +111,13 @@ class Evaluator:
         if settings.eval_max_steps and not self._time_limit:
             limits = [settings.eval_max_steps] * len(histories)
         else:
-            if not histories[0].metrics and not longest.all():
+            if not self._previous_step and not longest.all():
                 longest = np.where(longest, longest, self._scout(networks, step))
             limits = list(map(step_limit, longest.tolist()))
         return Budget(
             settings.eval_episodes or EPISODES,
             np.clip(limits, None, 2**30).astype(np.int32),
-            min_steps(settings, histories[0].evaluated_step, step),
+            min_steps(settings, self._previous_step, step),
             past_limit,
         )
 

@@ -1,5 +1,6 @@
 """The driver for Gymnasium environments: a Python loop that steps them, and passes the steps to the agent."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,8 +13,9 @@ from steadyq.agent.dqn import clipped
 from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
+from steadyq.envs.actions import random_action
 from steadyq.envs.gym_env import seed_globals, seeded_globals
-from steadyq.envs.spaces import Observation
+from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.envs.vector import EnvFailure
 from steadyq.nn.memory import reset_memory
@@ -112,7 +114,9 @@ class GymDriver:
         settings, when = self._settings, f"in the evaluation at step {min(step, self._settings.steps)}"
         with _failures_named(self._seed, lambda: when), self._simulators.evaluation() as envs:
             seeds = _seeds(self._seed, Stream.EVALUATION, step, budget.episodes + envs.size)
-            policy = _greedy_policy(networks, envs.size)
+            policy = (
+                _random_policy(envs.spec, seeds) if budget.random else _greedy_policy(networks, envs.size)
+            )
             scored, measured, steps = play_evaluation(envs, policy, seeds, budget, settings.info_keys)
         evaluation = Evaluation(
             returns=np.array([episode.total for episode in scored]),
@@ -159,6 +163,11 @@ def _greedy_policy(networks: QFunction, size: int) -> BatchPolicy:
         return [(tuple(map(int, row[:-1])) if len(row) > 2 else int(row[0]), row[-1]) for row in rows]
 
     return policy
+
+
+def _random_policy(spec: EnvSpec, seeds: Sequence[int]) -> BatchPolicy:
+    rng = np.random.default_rng(seeds)
+    return lambda queries: [(random_action(spec, seen.mask, rng), math.nan) for seen, _ in queries]
 
 
 def _rollouts(episodes: Sequence[Episode], clip_rewards: bool) -> Rollouts:

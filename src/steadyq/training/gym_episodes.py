@@ -169,11 +169,12 @@ def _run(envs: VectorEnv, policy: BatchPolicy, programs: Sequence[Program]) -> l
 
 
 def info_metrics(episodes: Sequence[Episode], keys: Sequence[str]) -> dict[str, Any]:
-    """Each key's sum over an episode (for a cost) and its last value (for a success), averaged."""
+    """Each key's sum over an episode (for a cost), last value (for a success) and mean per step (for a level)."""
     metrics: dict[str, Any] = {}
     for key in keys:
         reported = [episode.info.get(key, []) for episode in episodes]
         last_values = [values[-1] for values in reported if values]
         metrics[f"info_{key}_sum"] = np.mean([sum(values) for values in reported])
         metrics[f"info_{key}_last"] = np.mean(last_values) if last_values else math.nan
+        metrics[f"info_{key}_mean"] = np.concatenate(reported).mean() if last_values else math.nan
     return metrics

@@ -1,6 +1,6 @@
 """The training loop: train for a chunk of steps, evaluate, report progress, save a checkpoint."""
 
-from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
@@ -8,11 +8,13 @@ from steadyq.config.settings import Settings
 from steadyq.envs.tasks import Task
 from steadyq.nn.weights import Weights
 from steadyq.training.budget import evaluation_steps
-from steadyq.training.checkpointing import Checkpointer, Storage
+from steadyq.training.checkpointing import Checkpointer, Storage, stored_weights
 from steadyq.training.compiled_driver import CompiledDriver
+from steadyq.training.continuing import for_remaining_steps
 from steadyq.training.driver import Driver, chunk_steps, round_up
 from steadyq.training.evaluation import Evaluator, Snapshot, policy_arrays
 from steadyq.training.gym_driver import open_gym_driver
+from steadyq.training.hidden_state import add_history_gains
 from steadyq.training.history import History, Run
 
 
@@ -27,40 +29,48 @@ def train_seeds(
 ) -> list[Run]:
     """Train from the start or from checkpoints. Those must be from one step, as seeds run in lockstep."""
     histories = [(storage and storage.history(seed)) or History(settings.num_envs) for seed in seeds]
-    clock = histories[0]
-    end = settings.steps
+    step, offset, end = histories[0].step, histories[0].offset, settings.steps
     checkpointer = storage and Checkpointer(storage, seeds, histories)
-    chunk = chunk_steps(settings.num_envs, settings.train_every)
+    weights = stored_weights(storage, seeds[0]) if storage and step and step == offset else initial_weights
+    chunk, runs = chunk_steps(settings.num_envs, settings.train_every), dict[int, Run]()
 
-    with open_driver(task, settings, seeds, initial_weights or {}, cores) as driver:
+    with open_driver(task, for_remaining_steps(settings, offset), seeds, weights or {}, cores) as driver:
         evaluator = Evaluator(task, settings, driver, histories)
-        due = evaluation_steps(settings, driver.default_evaluations)
+        due = deque(x for x in evaluation_steps(settings, driver.default_evaluations) if x > step)
         waiting: dict[int, Snapshot] = {}  # evaluations that are due, by step
 
-        def take_snapshots() -> None:
-            for step in due[len(clock.metrics) + len(waiting) : bisect_right(due, clock.step)]:
-                waiting[step] = evaluator.snapshot(step)
+        def finish(indices: Sequence[int]) -> None:
+            evaluator.test(indices)
+            arrays = policy_arrays(settings, driver.state.agent)
+            runs.update({index: Run(seeds[index], histories[index], arrays[index]) for index in indices})
 
-        if checkpointer and clock.step:
-            take_snapshots()  # only for their shapes
-            state, waiting = checkpointer.restore(driver.state, waiting)
+        if checkpointer and step > offset:
+            state, waiting = checkpointer.restore(driver.state, evaluator.snapshot)
             driver.restore(state, histories)
 
-        while clock.step < end:
-            next_evaluation = round_up(due[bisect_right(due, clock.step)], settings.num_envs)
-            log = driver.train(clock.step, min(clock.step + chunk, next_evaluation, end), bool(waiting))
-            for history, rewards, dones in zip(histories, *log, strict=True):
-                history.add_steps(rewards, dones)
-            take_snapshots()
-            if driver.can_evaluate or clock.step == end:
-                for step in sorted(waiting):
-                    evaluator.evaluate(waiting.pop(step), step)
+        while len(runs) < len(seeds):
+            stop = min(step + chunk, round_up(due[0], settings.num_envs), end)
+            rewards, dones = driver.train(step - offset, stop - offset, bool(waiting))
+            step += rewards.shape[1]
+            for index in range(len(seeds)) - runs.keys():
+                histories[index].add_steps(rewards[index], dones[index])
+            while due and due[0] <= step:
+                evaluated = due.popleft()
+                waiting[evaluated] = evaluator.snapshot(evaluated)
+            if waiting and (driver.can_evaluate or step == end):
+                for evaluated in sorted(waiting):
+                    evaluator.evaluate(waiting.pop(evaluated), evaluated)
+                if settings.stop_when_solved and (solved := evaluator.confirm_solved()):
+                    finish(solved)
             progress(histories)
-            if checkpointer and clock.step < end:
+            if step == end and (others := sorted(range(len(seeds)) - runs.keys())):
+                add_history_gains(settings, driver.state.agent, histories)
+                finish(others)
+                if checkpointer:
+                    checkpointer.save_final(driver.state)
+            elif checkpointer:
                 checkpointer.save_if_due(driver.state, waiting)
-
-        evaluator.test()
-        return list(map(Run, seeds, histories, policy_arrays(settings, driver.state.agent), strict=True))
+    return [runs[index] for index in range(len(seeds))]
 
 
 def open_driver(

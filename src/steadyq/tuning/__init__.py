@@ -50,6 +50,8 @@ def tune(
     with needs_extra("tune"):
         from steadyq.tuning.search import default_space, read_space
     explicit, search, criteria, execution = split_options(options, Settings, Search, Criteria, Execution)
+    if explicit.get("stop_when_solved") or "max_seeds" in criteria:
+        raise InputError("tune compares scores on fixed seeds and steps: drop stop_when_solved and max_seeds")
     running, folder = Execution.parse(execution), None if out is None else Folder(out)
     with nullcontext() if folder is None else folder.claimed():
         if folder is not None and REQUEST not in folder:
@@ -119,7 +121,7 @@ def _tune(
     if folder is not None and REQUEST in folder:
         folder.remove_drafts()
         check_unchanged(stored_request(folder), request, folder)
-    with closing(Runner(execution, folder, quiet)) as runner:
+    with closing(Runner(execution.model_copy(update={"max_disk": 0}), folder, quiet)) as runner:
         with planning(env.label, quiet):
             tuner = Tuner(request, env, folder, runner, same_task)
         if folder is not None:

@@ -1,0 +1,26 @@
+"""How a finished run goes on if only its weights were kept."""
+
+from steadyq.config.settings import Settings
+
+
+def for_remaining_steps(settings: Settings, done: int) -> Settings:
+    """The settings of a new run from those weights, whose schedules are the rest of the whole run's."""
+    if not done:
+        return settings
+    remaining, progress = settings.steps - done, done / settings.steps
+
+    def rest_of(fraction: float) -> float:
+        return max(fraction * settings.steps - done, 1) / remaining
+
+    explored = min(done / max(settings.exploration_fraction * settings.steps, 1), 1)
+    changes = {
+        "steps": remaining,
+        "learning_rate": settings.learning_rate * (1 - progress * settings.anneal),
+        # The more the weights have learned, the longer the new replay takes to hold as much.
+        "warmup_fraction": max(settings.warmup_fraction, progress),
+        "epsilon_start": settings.epsilon_start + explored * (settings.epsilon_end - settings.epsilon_start),
+        "exploration_fraction": rest_of(settings.exploration_fraction),
+        "imitation_fraction": rest_of(settings.imitation_fraction),
+        "novelty_bonus": settings.novelty_bonus * (1 - explored),
+    }
+    return settings.model_copy(update=changes)

@@ -1,9 +1,10 @@
-"""Many actions, continuous actions, memory and teachers, at the defaults and on seeds from 1000.
+"""Many actions, continuous actions, memory, teachers and more training: the defaults, on seeds from 1000.
 
 `continuous` needs the extra box2d. The POPGym parts need `make peers`. The rest comes with the extra dev.
 """
 
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -152,6 +153,38 @@ def teachers():
             print(f"| {env} | {start} | {' | '.join(cells)} | {last.bias.mean():.2g} |", flush=True)
 
 
+def trained_further():
+    """Means over the seeds, of 20,000 steps from the best of two short runs."""
+    print("\n| Task | First steps | | Start | Lowest | Final |\n" + "|---" * 6 + "|")
+    for env, steps in ("CartPole-v1", 4_000), ("CartPole-v1", 12_000), ("Acrobot-v1", 30_000):
+        first = steadyq.train(env, seeds=[1_100, 1_101], steps=steps, quiet=True)
+        for name, settings in ("default", {}), ("no anchor", {"anchor_weight": 0, "warmup_fraction": 0}):
+            measuring = {"eval_every": 1_000, "eval_episodes": 10}
+            metrics = train(env, "steady", 10, 20_000, init_from=first, **measuring, **settings).metrics
+            curve = metrics.groupby("step").eval_return.mean()
+            scores = " | ".join(
+                f"{x:.0f}" for x in (metrics.start_return.mean(), curve.min(), curve.iloc[-1])
+            )
+            print(f"| {env} | {steps:,} | {name} | {scores} |", flush=True)
+
+
+def continued():
+    """The final scores of runs that were continued from half their steps, and of unbroken ones."""
+    print("\n| Task | Steps | | Half-way | Final | Worst seed |\n" + "|---" * 6 + "|")
+    for env, steps in ("CartPole-v1", 20_000), ("MountainCar-v0", 80_000), ("FrozenLake-v1", 20_000):
+        for name, first, room in (
+            ("unbroken", steps, 0),
+            ("with its replay", steps // 2, 1),
+            ("from weights", steps // 2, 0),
+        ):
+            with tempfile.TemporaryDirectory() as folder:
+                train(env, "steady", 10, first, out=folder, max_disk=room)
+                metrics = steadyq.resume(folder, steps=steps, quiet=True).metrics
+            half, final = (metrics.eval_return[metrics.step == x] for x in (steps // 2, steps))
+            scores = " | ".join(f"{x:.3g}" for x in (half.mean(), final.mean(), final.min()))
+            print(f"| {env} | {steps:,} | {name} | {scores.replace('nan', '–')} |", flush=True)
+
+
 if __name__ == "__main__":
     run_parts(
         __doc__,
@@ -163,4 +196,6 @@ if __name__ == "__main__":
         popgym_repeat,
         popgym_cartpole,
         teachers,
+        trained_further,
+        continued,
     )

@@ -146,7 +146,7 @@ def power():
 
 
 def auto():
-    """Mean seeds, and how often a difference is found. AdaStop is run at 0.025 too, where it errs as often."""
+    """Mean seeds, and how often a difference is found. AdaStop errs about twice as often as its alpha."""
     methods = {"`--seeds auto`": with_auto_seeds} | {
         f"AdaStop at {alpha}": lambda x, y, alpha=alpha: with_adastop(x, y, alpha) for alpha in (0.025, 0.05)
     }

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from steadyq.agent.anchor import anchor_share
 from steadyq.agent.count_bonus import CountBonus
 from steadyq.agent.dqn import DqnAgent
 from steadyq.agent.exploration import ActingState, EpsilonGreedy
@@ -111,6 +112,9 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
         rollout=None if settings.replay else rollout,
         imitation=partial(imitation_weight, settings.imitation_fraction * horizon),
         margin=settings.imitation_margin,
+        anchor_weight=None
+        if is_off(settings.anchor_weight)
+        else lambda step: settings.anchor_weight * anchor_share(step / horizon),
         tightening=None if is_off(settings.tightening) else tightening,
         count_bonus=None
         if is_off(settings.count_bonus)

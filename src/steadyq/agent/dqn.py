@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from steadyq.agent.anchor import Anchor
 from steadyq.agent.count_bonus import BonusState, CountBonus
 from steadyq.agent.diagnostics import learner_metrics
 from steadyq.agent.exploration import ActingState, EpsilonGreedy
@@ -50,6 +51,7 @@ class DqnState(NamedTuple):
     demonstrations: Replay | None
     partial_returns: PartialReturns | None
     visits: Visits | None
+    anchor: QNetwork | None = None
 
     @property
     def network(self) -> QNetwork:
@@ -90,6 +92,7 @@ class DqnAgent:
     rollout: Rollout | None
     imitation: optax.Schedule  # the weight of demonstrations, by environment step
     margin: float
+    anchor_weight: optax.Schedule | None
     tightening: Tightening | None
     count_bonus: CountBonus | None
     novelty_bonus: NoveltyBonus | None
@@ -123,6 +126,7 @@ class DqnAgent:
             shown,
             None if network.return_range is None else PartialReturns.init(self.num_envs),
             Visits.init(network, replay, Stream.WEIGHTS.key(seed, 2)) if self.counts_visits else None,
+            jax.tree.map(jnp.copy, network) if self.anchor_weight else None,
         )
 
     @in_32_bits
@@ -225,7 +229,7 @@ class DqnAgent:
     def _demonstrated(self, demonstrations: Replay, step: Array, key: Array) -> Batch:
         batch = self._batch(demonstrations, demonstrations.sample(self.demonstrated_rows, key))
         margin = Margin(self.margin, jnp.float32(~batch.non_greedy))
-        return batch._replace(weight=batch.weight * self.imitation(step), margin=margin)
+        return batch._replace(weight=batch.weight * self.imitation(step), imitation=margin)
 
     def _from_replay(
         self, replay: Replay, step: Array, state: DqnState, number: Array
@@ -254,7 +258,11 @@ class DqnAgent:
     ) -> DqnState:
         number = step * self.gradient_steps + index
         (minibatch, slots), key = draw(state, number), Stream.DROPOUT.key(state.seed, number)
-        minibatches = [minibatch._replace(batch=state.with_new_share(minibatch.batch, step))]
+        batch = state.with_new_share(minibatch.batch, step)
+        if self.anchor_weight and state.anchor:
+            values = state.anchor.head.alternatives(state.anchor.predict(batch.observation), batch.action)
+            batch = batch._replace(imitation=Anchor(values, self.anchor_weight(step)))
+        minibatches = [minibatch._replace(batch=batch)]
         if demonstrations:
             shown = self._demonstrated(demonstrations, step, Stream.DEMONSTRATIONS.key(state.seed, number))
             minibatches.append(

@@ -39,8 +39,8 @@ class Minibatch(NamedTuple):
         if bounds:
             value = bounds.tighten(value, head.value(prediction, batch.action))
         losses, _, priorities = head.loss(prediction, batch.action, value, scale)
-        if batch.margin:
-            losses += batch.margin.loss(head, prediction, batch.action, batch.observation.mask, scale)
+        if batch.imitation:
+            losses += batch.imitation.loss(head, prediction, batch.action, batch.observation.mask, scale)
         return (batch.weight * losses).mean(), priorities
 
 

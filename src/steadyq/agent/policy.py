@@ -69,7 +69,9 @@ class Policy:
         all_seeds: Callable[[], Sequence[Weights]],
         cuts: Cuts,
         td_error: float = 1.0,  # the root of the last `loss`
+        random_return: float = np.nan,
     ):
+        self.random_return = random_return
         self.settings, self.origin, self.score, self.cuts = settings, origin, score, cuts
         self.network = _on_cpu(settings, spec, weights)
         self.q_function = as_deployed(self.network)
@@ -92,7 +94,7 @@ class Policy:
         weights, all_seeds, td_error = self._stored
         seeds: Callable[[], Sequence[Weights]] = partial(list, all_seeds())
         described = self.settings, self.network.spec, weights, self.origin, self.score
-        return Policy, (*described, seeds, self.cuts, td_error)
+        return Policy, (*described, seeds, self.cuts, td_error, self.random_return)
 
     def __repr__(self) -> str:
         env, _, method, seed, _ = self.origin

@@ -56,7 +56,7 @@ class Batch(NamedTuple):
     neighbours: Any = None  # for optimality tightening
     non_greedy: Any = False  # whether its first action was
     unchanged: Any = None  # whether its one step left the observation as it was, if the replay marks that
-    margin: Any = None  # for demonstrations
+    imitation: Any = None  # a further loss: the `Margin` of demonstrations, or an `Anchor`
     new_share: Any = 1.0  # of the observations in the replay, for adaptive dropout
 
 

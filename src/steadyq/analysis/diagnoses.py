@@ -50,7 +50,7 @@ def diagnose(outcome: Outcome, settings: Mapping[str, Any], ceiling: float) -> I
 
 
 def _saw_no_reward(outcome: Outcome, ceiling: float) -> pd.Series:
-    """Every step and episode paid the same, or none paid the positive reward that the task is known to have."""
+    """Every step and episode paid the same, or none paid the positive reward that the task must have."""
     seeds = outcome.seeds
     differ = (seeds["train_range"] > 0) | ((seeds["train_return"] - seeds["random_return"]).abs() > 0)
     constant = (seeds["reward_min"] == seeds["reward_max"]) & ~differ & ~(seeds["random_return_se"] > 0)

@@ -115,7 +115,7 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
 
 
 def _steps_used(table: pd.DataFrame) -> pd.Series:
-    """Until `stop_when_solved` ended a run. An unsolved run counts with the steps that all runs were given."""
+    """Until `stop_when_solved` ended a run. An unsolved one counts with the steps that all were given."""
     runs = table.dropna(subset="solved").groupby(RUN, observed=True)
     solved = table[table["solved"] == 1].groupby(RUN, observed=True)["step"].min()
     ends = runs["step"].max().astype(float)
@@ -124,7 +124,7 @@ def _steps_used(table: pd.DataFrame) -> pd.Series:
 
 
 def _course(table: pd.DataFrame, progress: pd.Series) -> dict[str, pd.Series]:
-    """From a run's mean return in each tenth of its steps: its best, worst and last, and how fast it rises."""
+    """From a run's mean return in each tenth of its steps: its best, worst and last, and its late rise."""
     tenths = table.groupby([*RUN, np.ceil(10 * progress - 1e-9).clip(1, 10)], observed=True)
     means = tenths["eval_return"].mean().unstack().reindex(columns=range(1, 11))
     variances = (tenths["noise"].mean() / tenths.size()).unstack().reindex(columns=range(1, 11))

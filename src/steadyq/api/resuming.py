@@ -46,10 +46,10 @@ def resume(
 ) -> Results:
     """Train the runs that a folder lacks, each from its checkpoint, and report.
 
-    `steps` is a new total for each run, `seeds` a new total for each method or "auto", and `add` names further
-    methods. An environment or a component that was a Python object is given again, as `env` (a dict by label,
-    if there are several) or under its setting's name. `same_task` declares that an edit to the environment changes no return.
-    Given the folder of a tuning, this finishes it and returns its confirmation.
+    `steps` is a new total for each run, `seeds` a new total for each method or "auto", and `add` names
+    further methods. An environment or a component that was a Python object is given again, as `env` (a dict
+    by label, if there are several) or under its setting's name. `same_task` declares that an edit to the
+    environment changes no return. Given a tuning's folder, this finishes it and returns its confirmation.
     """
     components, execution = split_options(options, Settings, Execution)
     if fixed := components.keys() - COMPONENTS.keys():

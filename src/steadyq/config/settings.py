@@ -272,6 +272,9 @@ class UpdateSettings(Options):
     warmup_fraction: float = Field(
         0.0, ge=0, le=1, description="share of the steps over which the learning rate rises from 0"
     )
+    anchor_weight: float = Field(
+        0.0, ge=0, description="how firmly the preferences of init_from's policy are held at first"
+    )
     max_grad_norm: float = Field(0.0, ge=0, description="clip the gradient's global norm to this, unless 0")
     svrg_steps: int = Field(
         0, ge=0, le=256, description="SVRG steps in each update, one on each part of its batch"

@@ -1,6 +1,7 @@
 """The policy of `init_from`, and what a study inherits from it."""
 
 import inspect
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,11 @@ from steadyq.envs.spaces import EnvSpec
 from steadyq.errors import InputError
 from steadyq.nn.network import abstract_q_function
 from steadyq.nn.weights import Weights, is_dropout, starting_from, weights_of
+from steadyq.training.continuing import WARMUP_FRACTION
 
-# A trained policy needs little exploration, and large updates on a nearly empty replay would damage it.
-ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0, "warmup_fraction": 1.0}
+# A trained policy needs little exploration.
+ALREADY_TRAINED = {"epsilon_start": 0.1, "novelty_bonus": 0, "warmup_fraction": WARMUP_FRACTION}
+ANCHOR_WEIGHT = 6.0  # for a policy that had solved its task
 MEANING_OF_Q = "gamma", "clip_rewards", "munchausen_weight", "munchausen_temperature"
 
 
@@ -26,6 +29,7 @@ class InitialPolicy(NamedTuple):
     spec: EnvSpec
     weights: Weights
     env_names: tuple[str | None, ...] = ()
+    anchor_weight: float = 0
 
     @classmethod
     def of(cls, policy: Policy) -> InitialPolicy:
@@ -33,13 +37,15 @@ class InitialPolicy(NamedTuple):
             name: np.asarray(x) for name, x in weights_of(policy.network).items() if not is_dropout(name)
         }
         env, source, *_, method = policy.origin
-        return cls(repr(policy), method, policy.settings, policy.network.spec, weights, (env, source))
+        described = repr(policy), method, policy.settings, policy.network.spec
+        return cls(*described, weights, (env, source), _anchor_weight(policy))
 
     @property
     def inherited(self) -> dict[str, Any]:
         """The settings that the weights and their Q-values depend on."""
         layout = self.settings.values(ArchitectureSettings) | self.settings.values(ActionSettings)
-        return layout | self.settings.model_dump(include={*MEANING_OF_Q}) | ALREADY_TRAINED
+        schedules = ALREADY_TRAINED | {"anchor_weight": self.anchor_weight}
+        return layout | self.settings.model_dump(include={*MEANING_OF_Q}) | schedules
 
     def kept_by(self, method: str) -> dict[str, Any]:
         """If the user changed a size that the policy's method sets, that holds wherever it is named again."""
@@ -65,3 +71,11 @@ class InitialPolicy(NamedTuple):
             if before[name] != now[name]:
                 raise InputError(f"{name} cannot change: the policy to start from has {name}={before[name]}")
         starting_from(abstract_q_function(settings, spec), self.weights)
+
+
+def _anchor_weight(policy: Policy) -> float:
+    """Holding on to a poor policy would only slow its learning."""
+    gain, solved_at = policy.score.mean - policy.random_return, policy.settings.solved_at
+    way = math.nan if solved_at is None else solved_at - policy.random_return
+    share = 0.0 if gain <= 0 else min(gain / way, 1) if way > 0 else 1.0
+    return round(ANCHOR_WEIGHT * share**2, 2)

@@ -257,6 +257,8 @@ def _check_fit(env: Environment, method: str, settings: Settings, task: Task, sp
         )
     if env.initial_policy:
         env.initial_policy.check_compatible(settings, spec)
+    elif settings.anchor_weight:
+        raise InputError("anchor_weight needs a policy to hold on to: give init_from")
 
 
 def _is_same_point(one: Experiment, other: Experiment) -> bool:

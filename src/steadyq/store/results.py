@@ -98,6 +98,7 @@ class Results:
             lambda: [self.records.weights(experiment, number) for number in other_seeds],
             Cuts(limit, int(test.cut.sum())),
             math.sqrt(history.metrics[-1]["loss"]),
+            history.metrics[-1].get("random_return", math.nan),
         )
 
     def comparison(self, **criteria: Any) -> analysis.Comparison:

@@ -1,6 +1,9 @@
 """How a finished run goes on if only its weights were kept."""
 
+from steadyq.agent.anchor import anchor_share
 from steadyq.config.settings import Settings
+
+WARMUP_FRACTION = 0.1  # for trained weights, which large updates on a nearly empty replay would damage
 
 
 def for_remaining_steps(settings: Settings, done: int) -> Settings:
@@ -16,8 +19,8 @@ def for_remaining_steps(settings: Settings, done: int) -> Settings:
     changes = {
         "steps": remaining,
         "learning_rate": settings.learning_rate * (1 - progress * settings.anneal),
-        # The more the weights have learned, the longer the new replay takes to hold as much.
-        "warmup_fraction": max(settings.warmup_fraction, progress),
+        "warmup_fraction": WARMUP_FRACTION,
+        "anchor_weight": settings.anchor_weight * anchor_share(progress),
         "epsilon_start": settings.epsilon_start + explored * (settings.epsilon_end - settings.epsilon_start),
         "exploration_fraction": rest_of(settings.exploration_fraction),
         "imitation_fraction": rest_of(settings.imitation_fraction),

@@ -64,7 +64,7 @@ class Evaluator:
         self._previous_step, self._initial = step, None
 
     def confirm_solved(self) -> list[int]:
-        """Test the seeds whose last evaluation reached `solved_at`, and return the indices of those that pass.
+        """Test the seeds whose last evaluation reached `solved_at`, and return the indices that pass.
 
         An evaluation can be lucky, so the mean of fresh episodes must be above it with 95% confidence.
         """

@@ -169,7 +169,7 @@ def _run(envs: VectorEnv, policy: BatchPolicy, programs: Sequence[Program]) -> l
 
 
 def info_metrics(episodes: Sequence[Episode], keys: Sequence[str]) -> dict[str, Any]:
-    """Each key's sum over an episode (for a cost), last value (for a success) and mean per step (for a level)."""
+    """Each key's sum over an episode (a cost), last value (a success) and mean per step (a level)."""
     metrics: dict[str, Any] = {}
     for key in keys:
         reported = [episode.info.get(key, []) for episode in episodes]

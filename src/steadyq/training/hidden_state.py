@@ -1,7 +1,7 @@
 """A test for hidden state: do earlier steps help to predict what follows an observation and an action?
 
 Two kernel regressions, one with the earlier steps and one without, are fitted to the older half of the
-latest steps and scored on the newer half. If the observation is a Markov state, the earlier steps add nothing.
+latest steps and scored on the newer half. If the observation is a Markov state, they score the same.
 """
 
 from collections.abc import Sequence
@@ -67,7 +67,7 @@ def _projected(x: jax.Array) -> jax.Array:
 
 
 def history_gain(steps: Steps) -> float:
-    """The share of variance that earlier steps explain, in the reward or else in the change of the features."""
+    """The share of variance that earlier steps explain, of the reward or else of the features' changes."""
     x, has_step = np.float64(steps.features), steps.kinds != NO_STEP
     time, env = np.nonzero(has_step[:-1])
     # A slot without a step is an episode's last, so the next slot is the first of another.
@@ -81,8 +81,10 @@ def history_gain(steps: Steps) -> float:
 
     half, now = len(time) // 2, np.hstack([_unit_rows(x[time, env]), _unit_rows(steps.actions[time, env])])
     squares, past = np.square(now).sum(1), _unit_rows(past)
-    present = np.exp(now @ now[:half].T - (squares[:, None] + squares[None, :half]) / 2)
-    with_past = present + (1 + present) * (past @ past[:half].T)
+    products = now @ now[:half].T
+    nearness = np.exp(products - (squares[:, None] + squares[None, :half]) / 2)
+    present = nearness + (1 + products) ** 2  # the polynomial reaches states that the older half lacks
+    with_past = present + (1 + nearness) * (past @ past[:half].T)
     errors = [_held_out_errors(kernel, targets) for kernel in (present, with_past)]
     gains = (errors[0] - errors[1]) / np.maximum(errors[0], 1)
     return float(max(gains[0], gains[1:].mean(), 0))

@@ -38,7 +38,7 @@ def test_the_tutorial_ends_with_a_policy_that_beats_the_present_rule(tmp_path):
     training, comparison, *_ = run_blocks("docs/tutorial.md", tmp_path)
     assert "info_lost_sales_sum" in training
     assert "info_lost_sales_sum" in (tmp_path / "shop/report.html").read_text()
-    assert "evaluation took" in training
+    assert "above its" in training
     lower_end = re.search(r"policy − baseline\s+\S+\s+\[(\S+),", comparison)[1]
     assert float(lower_end) > 0
 

@@ -22,9 +22,9 @@ TASKS = pd.DataFrame({label: task for half in HALVES for label, task in read_stu
 def final_scores(study, name):
     """Each seed's mean over its last evaluation and its test."""
     if (folder := RUNS / name).exists():
-        results = steadyq.resume(folder, quiet=True)
+        results = steadyq.resume(folder, max_disk=0, quiet=True)
     else:
-        results = steadyq.run(study, out=folder, quiet=True)
+        results = steadyq.run(study, out=folder, max_disk=0, quiet=True)
     episodes = results.episodes.query("kind != 'train'")
     last = episodes[episodes.step == episodes.groupby(["env", "method"]).step.transform("max")]
     return last.groupby(["env", "method", "seed"], sort=False)["return"].mean().reset_index(name="score")

@@ -100,7 +100,7 @@ def test_an_interrupted_continuation_keeps_its_policies_and_can_be_changed(tmp_p
         steadyq.resume(tmp_path, steps=40_000, callback=interrupt, quiet=True)
     assert steadyq.load(tmp_path).policy().score == score
     assert "0 of 2 runs have finished" in steadyq.load(tmp_path).caveats()[0]
-    with pytest.raises(steadyq.InputError, match="must be a total.*400 already"):
+    with pytest.raises(steadyq.InputError, match=r"must be a total.*400 already"):
         steadyq.resume(tmp_path, steps=300)
 
     pd.testing.assert_frame_equal(steadyq.resume(tmp_path, steps=400, quiet=True).metrics, metrics)

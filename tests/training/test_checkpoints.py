@@ -12,6 +12,7 @@ from steadyq.envs.tasks import open_task
 from steadyq.store.checkpoints import Checkpoints
 from steadyq.store.folder import Folder
 from steadyq.training import checkpointing
+from steadyq.training.history import History
 from steadyq.training.loop import train_seeds
 
 from probes import Treadmill, small
@@ -127,7 +128,7 @@ def test_saving_waits_longer_as_the_run_goes_on_and_as_it_costs_more(monkeypatch
                 times.append(now[0])
                 now[0] += cost
 
-        checkpointer = checkpointing.Checkpointer(Slow(), [0], [None])
+        checkpointer = checkpointing.Checkpointer(Slow(), [0], [History()])
         while now[0] < seconds:
             now[0] += 1
             checkpointer.save_if_due(jnp.zeros(1), {})

@@ -100,9 +100,9 @@ def test_an_endless_episode_is_cut_and_still_gives_bias(backend):
 
 @on_both_drivers
 def test_bias_turned_off_costs_no_steps_beyond_the_limit(backend):
-    first = metrics(Treadmill(5), small(bias=False, env_backend=backend)).iloc[0]
-    assert np.isnan(first.bias)
-    assert first.eval_steps == 2 * 5
+    second = metrics(Treadmill(5), small(bias=False, env_backend=backend)).iloc[1]
+    assert np.isnan(second.bias)
+    assert second.eval_steps == 2 * 5
 
 
 @on_both_drivers

@@ -17,7 +17,7 @@ from steadyq.config.settings import ActionSettings, EvaluationSettings, Imitatio
 TROUBLES = {
     "no-reward": (
         "Never saw a reward",
-        "Nothing that it did in training paid better, so there was nothing to learn. "
+        "On some or all seeds, nothing in training paid better, so there was nothing to learn. "
         "If longer exploration does not find the reward, start from a rule with --teacher.",
     ),
     "random": (
@@ -55,6 +55,7 @@ TROUBLES = {
     ),
     "undecided": ("No verdict on the policy yet", "More seeds would settle it."),
 }
+MOST_NAMED = 5  # methods; summary.csv has the diagnoses of each
 OF_THE_TASK = {"steps", "gamma"}.union(
     *(group.model_fields for group in (TaskSettings, ActionSettings, EvaluationSettings, ImitationSettings))
 )
@@ -62,9 +63,9 @@ OF_THE_TASK = {"steps", "gamma"}.union(
 
 class Advice(NamedTuple):
     title: str
-    methods: list[str]
+    methods: str
     explanation: str
-    command: str  # for the first of the methods; empty for another library's
+    command: str  # for one of the methods; empty if there is none to run
 
 
 def advise(summary: pd.DataFrame, context: Context, folder: str = "DIR") -> dict[str, list[Advice]]:
@@ -72,17 +73,32 @@ def advise(summary: pd.DataFrame, context: Context, folder: str = "DIR") -> dict
     envs, advice = split(summary, "env"), {}
     for env, rows in envs.items():
         troubles = {row["method"]: _troubles(row, context) for row in rows.to_dict("records")}
+        launches = {method: x for (name, method), x in context.launches.items() if name == env}
+        defaults = [method for method, launch in launches.items() if _is_default(launch)]
         advice[env] = list[Advice]()
         for trouble, (title, explanation) in TROUBLES.items():
-            if methods := [method for method, own in troubles.items() if trouble in own]:
-                key, command = (env, methods[0]), ""
-                if key in context.launches:
-                    chosen = [methods[0]] * (len(rows) > 1) + ["--trained-on", env] * (len(envs) > 1)
-                    longest = max(each.get("steps", 0) for each in context.settings.values())
-                    commands = Commands(context.launches[key], context.settings[key], folder, chosen, longest)
-                    command = shlex.join(["steadyq", *commands.remedy(trouble, rows["seeds"].max())])
-                advice[env].append(Advice(title, methods, explanation, command))
+            methods, words = [method for method, own in troubles.items() if trouble in own], []
+            if method := next((x for x in [*defaults, *launches] if x in methods), None):
+                chosen = [method] * (len(rows) > 1) + ["--trained-on", env] * (len(envs) > 1)
+                longest = max(each.get("steps", 0) for each in context.settings.values())
+                commands = Commands(launches[method], context.settings[env, method], folder, chosen, longest)
+                words = commands.remedy(trouble, rows["seeds"].max())
+                if defaults and words == commands.with_method(DEFAULT_METHOD):
+                    explanation, words = f"{explanation} {defaults[0]} does not have this trouble.", []
+            if methods:
+                advice[env].append(
+                    Advice(title, _listed(methods), explanation, shlex.join(words and ["steadyq", *words]))
+                )
     return advice
+
+
+def _listed(methods: list[str]) -> str:
+    others = len(methods) - MOST_NAMED
+    return ", ".join(methods[:MOST_NAMED]) + (f" and {others} more" if others > 0 else "")
+
+
+def _is_default(launch: Launch) -> bool:
+    return launch.method == DEFAULT_METHOD and launch.given.keys() <= OF_THE_TASK
 
 
 def _troubles(row: Mapping[Any, Any], context: Context) -> list[str]:
@@ -102,10 +118,9 @@ class Commands:
 
     def remedy(self, trouble: str, seeds: int) -> list[str]:
         settings, steps = self.settings, self.settings["steps"]
-        is_default = self.launch.method == DEFAULT_METHOD and self.launch.given.keys() <= OF_THE_TASK
         match trouble:
-            case "no-reward" | "random" | "collapsed" if not is_default:
-                return self._with_method(DEFAULT_METHOD)
+            case "no-reward" | "random" | "collapsed" if not _is_default(self.launch):
+                return self.with_method(DEFAULT_METHOD)
             case "no-reward":  # a continued run would explore less than a new one
                 return self._again(steps=4 * steps)
             case "random" | "unsolved" | "uneven" | "rising":
@@ -119,9 +134,9 @@ class Commands:
             case "overfits-replay" if settings["dropout"] == "adaptive":
                 return self._again(adaptive_strength=4 * settings["adaptive_strength"] or 0.006)
             case "overfits-replay":
-                return self._with_method(DEFAULT_METHOD)
+                return self.with_method(DEFAULT_METHOD)
             case "memory":
-                return self._with_method(f"{DEFAULT_METHOD}+recurrent")
+                return self.with_method(f"{DEFAULT_METHOD}+recurrent")
             case "overfits-conditions":
                 return self._evaluate("--trace", "steps.csv")
             case "few-episodes" if self.launch.has_folder:
@@ -148,7 +163,7 @@ class Commands:
     def _again(self, **changes: Any) -> list[str]:
         return self._train(self.launch.method, {**self.launch.given, **changes})
 
-    def _with_method(self, method: str) -> list[str]:
+    def with_method(self, method: str) -> list[str]:
         return self._train(method, {name: x for name, x in self.launch.given.items() if name in OF_THE_TASK})
 
     def _train(self, method: str, settings: Mapping[str, Any]) -> list[str]:

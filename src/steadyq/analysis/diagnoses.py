@@ -30,7 +30,7 @@ def diagnose(outcome: Outcome, settings: Mapping[str, Any], ceiling: float) -> I
         if unrewarded.all():
             return
     causes = {
-        "collapsed": _collapsed(outcome).mean() >= SOME_SEEDS,
+        "collapsed": (_collapsed(outcome) & ~unrewarded).mean() >= SOME_SEEDS,
         "memory": _needs_memory(outcome),
         "overfits-replay": settings.get("replay") and _overfits_replay(outcome),
         "overfits-conditions": settings.get("eval_env_kwargs") and _overfits_conditions(outcome),
@@ -40,7 +40,9 @@ def diagnose(outcome: Outcome, settings: Mapping[str, Any], ceiling: float) -> I
         yield "few-episodes"
     elif outcome.trend == RISING:
         yield "rising"
-    elif not causes["collapsed"] and outcome.gain <= _least_gain(outcome):
+    elif not (causes["collapsed"] or unrewarded.mean() >= SOME_SEEDS) and outcome.gain <= _least_gain(
+        outcome
+    ):
         yield "random"
     elif not any(causes.values()) and not unrewarded.any():
         if outcome.shortfall > 0:
@@ -61,6 +63,7 @@ def _collapsed(outcome: Outcome) -> pd.Series:
     seeds, least = outcome.seeds, VERY_SURE * np.sqrt(2 * outcome.seeds["tenth_variance"])
     height, drop = seeds["peak"] - outcome.floor, seeds["peak"] - seeds["last_tenth"]
     had_learned = height > least + VERY_SURE * outcome.noise(seeds["random_return_se"].fillna(0) ** 2)
+    had_learned &= ~(height < outcome.way_to_solved / 4)
     return had_learned & (drop > least) & (drop > COLLAPSE * height)
 
 
@@ -71,10 +74,10 @@ def _needs_memory(outcome: Outcome) -> bool:
 
 
 def _overfits_replay(outcome: Outcome) -> bool:
-    """The ratio means nothing where the errors are tiny, or where Q has run away."""
+    """Small errors also rise when the agent reaches new states, and huge ones when Q runs away."""
     seeds, ratios = outcome.seeds, outcome.seeds["recent_loss"] / outcome.seeds["loss"]
     relative_error = np.sqrt(seeds["recent_loss"]) / seeds["true_value"]
-    return bool(ratios.mask((relative_error < 0.01) | (relative_error > 100), 1).median() > OVERFITTING)
+    return bool(ratios.mask((relative_error < 0.05) | (relative_error > 100), 1).median() > OVERFITTING)
 
 
 def _overfits_conditions(outcome: Outcome) -> bool:
@@ -98,7 +101,7 @@ def _too_noisy(outcome: Outcome) -> bool:
     if math.isnan(outcome.gain):
         return False
     if outcome.seeds["episodes"].sum() < FEWEST_EPISODES and outcome.mean("episode_sd") != 0:
-        return math.isnan(outcome.gain_error) or outcome.gain <= VERY_SURE * outcome.gain_error
+        return not abs(outcome.gain) > VERY_SURE * outcome.gain_error
     reach = SURE * outcome.gain_error
     much = np.fmax(NO_GAIN_SD * outcome.mean("episode_sd"), outcome.way_to_solved / 2)
     return not (outcome.gain > reach or outcome.gain + reach <= np.nan_to_num(much))

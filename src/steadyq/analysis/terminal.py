@@ -63,7 +63,7 @@ def _outcome(rows: Rows) -> Iterator[RenderableType]:
 
 def _advice(advice: list[Advice], methods: int) -> Iterator[RenderableType]:
     for each in advice:
-        who = f" ({', '.join(each.methods)})" if methods > 1 else ""
+        who = f" ({each.methods})" if methods > 1 else ""
         yield _text(f"{each.title}{who}. ", "bold").append(each.explanation, "not bold")
         # A command is one line however long, so that it can be copied.
         yield Segments([Segment(f"  {printable(each.command)}\n\n" if each.command else "\n")])

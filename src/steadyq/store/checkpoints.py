@@ -108,7 +108,8 @@ class Checkpoints:
         return path.rename(path.with_name(f"set-aside-{time.time_ns()}-{path.name}"))
 
     def name(self, seed: int) -> str:
-        return f"{self.directory}/{self.label}/seed-{seed}.safetensors"
+        stem = "seed" if self.directory == CHECKPOINTS else "state"
+        return f"{self.directory}/{self.label}/{stem}-{seed}.safetensors"
 
     def _path(self, seed: int) -> Path:
         return self.folder.path / self.name(seed)

@@ -155,7 +155,9 @@ def teachers():
 
 def trained_further():
     """Means over the seeds, of 20,000 steps from the best of two short runs."""
-    print("\n| Task | First steps | | Start | Lowest | Final |\n" + "|---" * 6 + "|")
+    print(
+        "\n| Task | First steps | | Start | Lowest of the first third | Lowest | Final |\n" + "|---" * 7 + "|"
+    )
     for env, steps in ("CartPole-v1", 4_000), ("CartPole-v1", 12_000), ("Acrobot-v1", 30_000):
         first = steadyq.train(env, seeds=[1_100, 1_101], steps=steps, quiet=True)
         for name, settings in ("default", {}), ("no anchor", {"anchor_weight": 0, "warmup_fraction": 0}):
@@ -163,7 +165,8 @@ def trained_further():
             metrics = train(env, "steady", 10, 20_000, init_from=first, **measuring, **settings).metrics
             curve = metrics.groupby("step").eval_return.mean()
             scores = " | ".join(
-                f"{x:.0f}" for x in (metrics.start_return.mean(), curve.min(), curve.iloc[-1])
+                f"{x:.0f}"
+                for x in (metrics.start_return.mean(), curve.iloc[:7].min(), curve.min(), curve.iloc[-1])
             )
             print(f"| {env} | {steps:,} | {name} | {scores} |", flush=True)
 

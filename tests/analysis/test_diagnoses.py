@@ -32,7 +32,7 @@ CASES = {  # the curves of the seeds, other columns, and the user's settings
     "unsolved": ([LEARNED] * 3, {}, {"solved_at": 200}),
     "uneven": ([LEARNED, LEARNED, [30] * 10], {}, {}),
     "collapsed": ([LEARNED, LEARNED, [*LEARNED[:7], 30, 15, 12]], {}, {}),
-    "overfits-replay": ([LEARNED] * 3, {"recent_loss": 2}, {}),
+    "overfits-replay": ([LEARNED] * 3, {"loss": 20, "recent_loss": 40}, {}),
     "overfits-conditions": ([LEARNED] * 3, {"train_return": 300}, {"eval_env_kwargs": {"name": "it's $new"}}),
     "memory": ([LEARNED] * 3, {"history_gain": 0.8, "abs_error": 30}, {}),
     "few-episodes": ([[12] * 10], {"eval_return_sd": 50, "eval_episodes": 2, "random_return_se": 20}, {}),
@@ -114,3 +114,18 @@ def test_the_returns_figure_shows_each_seed_from_the_start_between_its_reference
     )
     band = bias.collections[0].get_paths()[0].vertices[:, 1]
     assert (band.min(), band.max()) == (0, 1)
+
+
+def test_runs_that_are_not_solved_are_not_called_equally_fast():
+    slow, fast = runs([[9] * 10] * 20, solved=False), runs([LEARNED] * 20, solved=False).assign(method="fast")
+    row = summarise(pd.concat([slow, fast]), Criteria()).iloc[1]
+    assert (row.speed_verdict, row.policy_verdict, row.policy_note) == ("", "yes", "")
+    fast["solved"] = (fast.seed == 0) & (fast.step == 1_000)
+    assert summarise(pd.concat([slow, fast]), Criteria()).speed_verdict[1].startswith("cannot tell")
+
+
+def test_steps_to_solve_are_not_cut_at_another_methods_end():
+    short = runs([[9] * 3], solved=False)
+    longer = runs([LEARNED], solved=lambda x: x.step == 1_000).assign(method="longer")
+    row = summarise(pd.concat([short, longer]), Criteria()).iloc[1]
+    assert (row.steps_to_solve, row.steps_used) == (1_000, 300)

@@ -179,3 +179,11 @@ def test_seeds_are_added_until_the_verdict_or_the_cap(tmp_path):
 def test_what_cannot_work_is_refused(options, cause):
     with pytest.raises(steadyq.InputError, match=cause):
         steadyq.train(Lever, "dqn", **options)
+
+
+@pytest.mark.long
+def test_a_run_that_lost_its_replay_says_so_and_goes_on_again(tmp_path):
+    steadyq.train(GRID, "dqn", out=tmp_path, max_disk=0, novelty_bonus=1, seeds=1, quiet=True, **SMALL)
+    steadyq.resume(tmp_path, steps=400, quiet=True)
+    results = steadyq.resume(tmp_path, steps=2_400, quiet=True)
+    assert results.metrics.step.max() == 2_400 and "without their earlier replay" in results.caveats()[0]

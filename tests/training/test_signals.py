@@ -33,6 +33,8 @@ def test_the_solved_return_is_the_registered_one_unless_given():
         ("Blackjack-v1", {}, None),
     ):
         assert planned(env, "dqn", 1, given)[0].settings.solved_at == expected
+    for kwargs in {"max_episode_steps": 100}, {"sutton_barto_reward": True}:
+        assert planned("CartPole-v1", "dqn", 1, {"env_kwargs": kwargs})[0].settings.solved_at is None
     assert planned("CartPole-v1", "dqn", 1, {"solved_at": 0})[0].settings.solved_at == 0
 
 

@@ -32,4 +32,4 @@ class Anchor(NamedTuple):
         changes = jnp.where(legal, head.alternatives(prediction, actions) - self.values, 0) / scale
         count = jnp.maximum(legal.sum(-1, keepdims=True), 1)
         variance = (legal * jnp.square(changes - changes.sum(-1, keepdims=True) / count) / count).sum(-1)
-        return self.weight * variance.reshape(len(actions), -1).sum(-1)
+        return jnp.sum(self.weight * variance.reshape(len(actions), -1), axis=-1)

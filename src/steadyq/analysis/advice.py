@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from steadyq.analysis.context import Context, Launch
+from steadyq.analysis.questions import needs_more_seeds
 from steadyq.analysis.scores import split
-from steadyq.analysis.verdicts import UNSURE
 from steadyq.config.methods import DEFAULT_METHOD
 from steadyq.config.settings import ActionSettings, EvaluationSettings, ImitationSettings, TaskSettings
 
@@ -84,7 +84,7 @@ def advise(summary: pd.DataFrame, context: Context, folder: str = "DIR") -> dict
                 commands = Commands(launches[method], context.settings[env, method], folder, chosen, longest)
                 words = commands.remedy(trouble, rows["seeds"].max())
                 if defaults and words == commands.with_method(DEFAULT_METHOD):
-                    explanation, words = f"{explanation} {defaults[0]} does not have this trouble.", []
+                    words = []  # the study has that already
             if methods:
                 advice[env].append(
                     Advice(title, _listed(methods), explanation, shlex.join(words and ["steadyq", *words]))
@@ -103,8 +103,7 @@ def _is_default(launch: Launch) -> bool:
 
 def _troubles(row: Mapping[Any, Any], context: Context) -> list[str]:
     launch = context.launches.get((row["env"], row["method"]))
-    verdict = row.get("speed_verdict") or row["policy_verdict"]
-    undecided = launch and launch.has_folder and not context.partial and verdict.startswith(f"{UNSURE},")
+    undecided = launch and launch.has_folder and not context.partial and needs_more_seeds(row)
     return row["diagnoses"].split() + ["undecided"] * bool(undecided)
 
 
@@ -125,7 +124,7 @@ class Commands:
                 return self._again(steps=4 * steps)
             case "random" | "unsolved" | "uneven" | "rising":
                 factor = 2 if trouble == "rising" else 4
-                longer = ["resume", self.folder, "--steps", str(factor * self.longest)]
+                longer = self._on_folder("resume", "--steps", str(factor * self.longest))
                 return longer if self.launch.has_folder else self._again(steps=factor * steps)
             case "collapsed":
                 return self._again(learning_rate=float(f"{settings['learning_rate'] / 3:.1g}"))
@@ -138,9 +137,9 @@ class Commands:
             case "memory":
                 return self.with_method(f"{DEFAULT_METHOD}+recurrent")
             case "overfits-conditions":
-                return self._evaluate("--trace", "steps.csv")
+                return self._on_folder("evaluate", *self.chosen, "--trace", "steps.csv")
             case "few-episodes" if self.launch.has_folder:
-                return self._evaluate("--baseline", "random", "--episodes", "1000")
+                return self._on_folder("evaluate", *self.chosen, "--baseline", "random", "--episodes", "1000")
             case "few-episodes":
                 return self._again(eval_episodes=max(100, 10 * (settings["eval_episodes"] or 0)))
             case "slow-steps" if self.launch.evaluation_steps > steps / 2:
@@ -149,16 +148,10 @@ class Commands:
                 return self._again(gradient_steps=4 * settings["gradient_steps"])
             case "slow-steps":
                 return self._again(num_envs=4 * settings["num_envs"])
-        return ["resume", self.folder, "--seeds", "auto", "--max-seeds", str(max(50, 3 * seeds))]
+        return self._on_folder("resume", "--seeds", "auto", "--max-seeds", str(max(50, 3 * seeds)))
 
-    def _evaluate(self, *options: str) -> list[str]:
-        return [
-            "evaluate",
-            self.folder,
-            *self.chosen,
-            *([] if self.launch.env else ["--env", "ENV"]),
-            *options,
-        ]
+    def _on_folder(self, command: str, *options: str) -> list[str]:
+        return [command, self.folder, *options, *([] if self.launch.env else ["--env", "ENV"])]
 
     def _again(self, **changes: Any) -> list[str]:
         return self._train(self.launch.method, {**self.launch.given, **changes})

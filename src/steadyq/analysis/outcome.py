@@ -99,7 +99,6 @@ class Outcome:
             }
         if self.seeds["stopped"].notna().all():
             # The median of Kaplan and Meier, since the runs that are not solved all end together.
-            steps = self.seeds["steps_used"].where(self.seeds["stopped"] == 1, np.inf)
-            median = steps.quantile(0.5, interpolation="lower")
+            median = self.seeds["steps_to_solve"].quantile(0.5, interpolation="lower")
             row |= {"steps_used": self.mean("steps_used"), "steps_to_solve": median}
         return row

@@ -1,7 +1,7 @@
 """Test each method against the baseline on the report's questions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from steadyq.analysis.looks import significance_level
 from steadyq.analysis.scores import Margins
 from steadyq.analysis.statistics import SEEDS_FOR_MEDIAN, compare_means, compare_spreads, holm
-from steadyq.analysis.verdicts import Evidence, shown_intervals, verdict
+from steadyq.analysis.verdicts import UNSURE, Evidence, shown_intervals, verdict
 from steadyq.config.options import Criteria
 
 QUESTIONS = {
@@ -21,6 +21,7 @@ QUESTIONS = {
     "loss": "A lower loss?",
 }
 SPEED = {"speed": "Solved sooner?"}  # asked of runs that stop when they are solved
+MOSTLY_SOLVED = 0.9
 CONTRASTS = {  # the summary's columns behind each verdict, and their labels
     "variance": {"sd_ratio": "SD ratio"},
     "overestimation": {"bias_difference": "Δ bias", "abs_error_difference": "Δ error"},
@@ -29,14 +30,19 @@ CONTRASTS = {  # the summary's columns behind each verdict, and their labels
     "speed": {"steps_difference": "Δ steps"},
 }
 
-# A method's score, bias, abs_error, loss, diverged and perhaps steps_used: one entry per seed.
+# A method's score, bias, abs_error, loss, diverged, and perhaps stopped and steps_used: one entry per seed.
 Seeds = Mapping[str, np.ndarray]
 
 
-def shown_questions(row: Mapping[Any, Any]) -> dict[str, str]:
+def shown_questions(rows: Iterable[Mapping[Any, Any]]) -> dict[str, str]:
     """Runs that stop at one score hardly vary in it, so their speed takes the place of variance."""
-    stopped = not math.isnan(row.get("steps_used", math.nan))
+    stopped = any(row.get("speed_verdict") for row in rows)
     return SPEED | {key: x for key, x in QUESTIONS.items() if key != "variance"} if stopped else QUESTIONS
+
+
+def needs_more_seeds(row: Mapping[Any, Any]) -> bool:
+    """Whether they would settle the main question: that of speed if it is asked, or else of the policy."""
+    return (row.get("speed_verdict") or row["policy_verdict"]).startswith(f"{UNSURE}, about")
 
 
 def answer(methods: Mapping[str, Seeds], margins: Margins, criteria: Criteria) -> dict[str, dict[str, Any]]:
@@ -77,9 +83,12 @@ def _compare(
         "variance": Evidence((spread,), log_margin, seeds, {"sd_ratio": spread}, SEEDS_FOR_MEDIAN),
         "policy": Evidence((score,), margins.returns, seeds, {"mean_difference": score}),
     }
-    if "steps_used" in method and (seeds := seed_count("steps_used")):
-        sooner = -means(*measured("steps_used"))
-        evidence["speed"] = Evidence((sooner,), margins.steps, seeds, {"steps_difference": sooner})
+    solved = [seeds["stopped"].mean() for seeds in (method, baseline) if "stopped" in seeds]
+    if sum(solved) > 0:  # neither is NaN, and a run was solved
+        sooner = -means(method["steps_used"], baseline["steps_used"])
+        # Runs that are not solved all use the same steps, which is no sign that they are equally fast.
+        margin = margins.steps if min(solved) >= MOSTLY_SOLVED else 0.0
+        evidence["speed"] = Evidence((sooner,), margin, seeds, {"steps_difference": sooner})
     if seeds := seed_count("bias", "abs_error"):
         biases, error = measured("bias"), -means(*measured("abs_error"))
         excess = bias = -means(*biases)

@@ -83,7 +83,8 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
     )
     runs = table.groupby(RUN, observed=True)
     in_window = (table["step"] > (1 - window) * last) | (table["step"] == last)
-    late = table[in_window.mask(runs["solved"].transform("max") == 1, table["solved"] == 1)]
+    stop = table["step"].where(table["solved"] == 1).groupby([table[name] for name in RUN]).transform("min")
+    late = table[in_window.where(stop.isna(), table["step"] == stop)]
     scored = late.groupby(RUN, observed=True)
     threshold = runs["drawdown"].transform("quantile", 1 - DRAWDOWN_TAIL)
     deepest = table[table["drawdown"] >= threshold * (1 - 1e-9)]
@@ -104,7 +105,7 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
             start_return=runs["start_return"].first(),
             train_range=runs["train_return"].max() - runs["train_return"].min(),
             stopped=runs["solved"].max(),
-            steps_used=_steps_used(table),
+            **_steps_to_solve(table.assign(stop=stop)),
             **_course(table, table["step"] / last),
             diverged=runs["diverged"].any(),
             fluctuation=runs["change"].quantile(0.75) - runs["change"].quantile(0.25),
@@ -114,13 +115,12 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
     )
 
 
-def _steps_used(table: pd.DataFrame) -> pd.Series:
-    """Until `stop_when_solved` ended a run. An unsolved one counts with the steps that all were given."""
+def _steps_to_solve(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """Under `stop_when_solved`. The steps used go no further than those that every unsolved run was given."""
     runs = table.dropna(subset="solved").groupby(RUN, observed=True)
-    solved = table[table["solved"] == 1].groupby(RUN, observed=True)["step"].min()
-    ends = runs["step"].max().astype(float)
-    given = ends.mask(ends.index.isin(solved.index)).groupby("env", observed=True).transform("min")
-    return solved.reindex(ends.index).fillna(ends).clip(upper=given)
+    stops, ends = runs["stop"].first(), runs["step"].max().astype(float)
+    given = ends.where(stops.isna()).groupby("env", observed=True).transform("min")
+    return {"steps_to_solve": stops.fillna(np.inf), "steps_used": stops.fillna(ends).clip(upper=given)}
 
 
 def _course(table: pd.DataFrame, progress: pd.Series) -> dict[str, pd.Series]:

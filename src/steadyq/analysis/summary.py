@@ -17,7 +17,7 @@ from steadyq.analysis.statistics import ROUNDING, exceeds
 from steadyq.analysis.verdicts import WORSE, YES
 from steadyq.config.options import Criteria
 
-TESTED = ["score", "bias", "abs_error", "loss", "diverged", "steps_used"]
+TESTED = ["score", "bias", "abs_error", "loss", "diverged", "stopped", "steps_used"]
 DIFFERENCES = ["mean_difference", "sd_ratio", "bias_difference", "abs_error_difference", "loss_ratio"]
 COLUMNS = [
     *["env", "method", "baseline", "seeds", "diverged"],
@@ -156,7 +156,10 @@ def _notes(row: dict[str, Any], baseline: dict[str, Any]) -> dict[str, str]:
             "The baseline does not overestimate.": baseline["bias"] <= ROUNDING * row["value_margin"],
             "Seeds whose bias is unknown are left out.": unknown_bias,
         },
-        "policy": {**diverged, "Runs stopped when solved, so their scores say little.": "steps_used" in row},
+        "policy": {
+            **diverged,
+            "Runs stopped when solved, so their scores say little.": "speed_verdict" in row,
+        },
         "speed": {
             "A run that is not solved counts with all its steps, so the true difference may be larger.": any(
                 side.get("solved_seeds", 0) < side["seeds"] for side in both

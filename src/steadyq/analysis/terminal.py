@@ -73,7 +73,7 @@ def _verdicts(rows: Rows) -> Iterator[RenderableType]:
     baseline, *others = rows
     if not others:
         return
-    questions = shown_questions(baseline)
+    questions = shown_questions(rows)
     verdicts = plain_table(f"Against {baseline['method']}", *questions.values())
     for column in verdicts.columns[1:]:
         column.width = len("overestimation?")

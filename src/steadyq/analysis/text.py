@@ -61,7 +61,7 @@ def margins_in_words(row: Mapping[Any, Any]) -> str:
         f"Scores cover the last {row['score_window'] * 100:g}% of steps. A difference matters beyond "
         f"{number(row['return_margin'])} in return, {values}or a factor of {row['ratio_margin']:g} "
         f"in SD or loss. This is look {row['look']} at the results. Its significance level is "
-        f"{row['level']:.2g}, which keeps each question's false positives over all looks "
+        f"{row['level']:.2g}, which keeps each question's false positives, as seeds are added, "
         f"within {row['alpha']:g}."
     )
 

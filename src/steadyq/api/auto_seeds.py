@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steadyq.analysis.verdicts import UNSURE
+from steadyq.analysis.questions import needs_more_seeds
 from steadyq.config.seeds import MOST_AUTO_SEEDS, auto_totals, is_auto, with_total
 from steadyq.errors import InputError
 from steadyq.executors.runner import Runner
@@ -50,10 +50,6 @@ def train_study(runner: Runner, records: Records, planned: Sequence[Experiment])
 def _undecided(records: Records, cap: int) -> dict[str, int]:
     """The baseline's seeds so far, in each environment that lacks a verdict and may have more."""
     summary = Results(records).summary
-    verdicts = summary["policy_verdict"]
-    if "speed_verdict" in summary:
-        verdicts = summary["speed_verdict"].replace("", None).fillna(verdicts)
     seeds = summary.groupby("env", sort=False)["seeds"].first()
-    return {
-        env: int(seeds[env]) for env in summary["env"][verdicts.str.startswith(UNSURE)] if seeds[env] < cap
-    }
+    envs = (row["env"] for row in summary.to_dict("records") if needs_more_seeds(row))
+    return {env: int(seeds[env]) for env in envs if seeds[env] < cap}

@@ -142,7 +142,10 @@ def _with_seeds(records: Records, seeds: object, max_seeds: int | None) -> tuple
         records.manifest.criteria,
         Criteria.parse(with_cap({"max_seeds": max_seeds}, seeds)).max_seeds,
     )
-    if seeds is None or (cap and before.max_seeds and max_seeds in (None, before.max_seeds)):
+    under_way = (
+        cap and before.max_seeds and records.manifest.partial and max_seeds in (None, before.max_seeds)
+    )
+    if seeds is None or under_way:
         return records.experiments, before
     if cap:
         most = max(len(x.seeds) for x in records.experiments)
@@ -189,5 +192,5 @@ def _look(before: Records, experiments: Sequence[Experiment]) -> int:
         return look
     with suppress(ValueError, KeyError):  # it may have been saved from a spreadsheet
         seen = pd.read_csv(io.BytesIO(before.files[SUMMARY]))
-        return int(seen["look"].max()) + (sorted(seen["seeds"]) != sorted(totals))
+        return max(int(seen["look"].max()) + (sorted(seen["seeds"]) != sorted(totals)), look)
     return look + 1

@@ -118,7 +118,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
     episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
 
     core: Any = gym_env.env.unwrapped
-    threshold = core.spec.reward_threshold if core.spec else None
+    threshold = _reward_threshold(gym_env, kwargs)
     if may_compile and model is not None and type(core).__module__.startswith("gymnasium.envs.toy_text"):
         starts = core.initial_state_distrib
         table = Table(table=model, start_probability=starts, max_episode_steps=limit or None)
@@ -146,6 +146,17 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         # The user's own code may use them in a rare event, which the probe would miss.
         uses_global_generators=rollout.uses_global_generators or bool(code),
     )
+
+
+def _reward_threshold(gym_env: GymEnv, kwargs: Mapping[str, Any]) -> float | None:
+    """The registered one, unless the time limit or the rewards have been changed."""
+    spec = gym_env.env.unwrapped.spec
+    if spec is None or any("reward" in name for name in kwargs):
+        return None
+    registered = gym.registry.get(spec.id, spec)
+    changes_rewards = any(isinstance(layer, gym.RewardWrapper) for layer in layers(gym_env.env))
+    same_limit = (gym_env.time_limits.steps or None) == registered.max_episode_steps
+    return registered.reward_threshold if same_limit and not changes_rewards else None
 
 
 def _port_of(source: Source) -> JaxEnv | None:

@@ -77,5 +77,8 @@ def _anchor_weight(policy: Policy) -> float:
     """Holding on to a poor policy would only slow its learning."""
     gain, solved_at = policy.score.mean - policy.random_return, policy.settings.solved_at
     way = math.nan if solved_at is None else solved_at - policy.random_return
-    share = 0.0 if gain <= 0 else min(gain / way, 1) if way > 0 else 1.0
+    if math.isnan(gain):  # format 1 did not score random play
+        return ANCHOR_WEIGHT / 4
+    is_better = gain > 2 * np.nan_to_num(policy.score.standard_error)
+    share = 0.0 if not is_better else min(gain / way, 1) if way > 0 else 1.0
     return round(ANCHOR_WEIGHT * share**2, 2)

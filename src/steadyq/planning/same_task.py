@@ -77,7 +77,7 @@ def _change_in_returns(records: Records, experiments: Sequence[Experiment], task
         return ""
     experiment, seed, history = max(healthy, key=lambda run: _recent_return(run[2]))
     policy, episodes = Results(records).policy_of_run(experiment, seed), history.episodes
-    final = episodes[(episodes.kind != "train") & (episodes.step == history.step)]
+    final = episodes[(episodes.kind != "train") & (episodes.step == history.evaluated_step)]
     limit = int(final.length.max()) if final.cut.any() else policy.cuts.step_limit
     maker = (lambda: task.evaluation) if task.is_compiled else task.evaluation
     with blame(experiment.env), open_gym_env(maker, experiment.spec) as env:

@@ -69,6 +69,12 @@ class Experiment(BaseModel):
         """For the report, which shows where methods differ."""
         return self.settings.model_dump() | {"action_head": "branched" if self.spec.branched else "joint"}
 
+    def given_settings(self) -> dict[str, Any]:
+        """What `train` must be given to repeat it alone. The folder of `init_from` is not recorded."""
+        given = {name: x for name, x in (self.explicit | self.own).items() if self.settings.uses(name)}
+        steps = {"steps": self.settings.steps} if self.extended else {}
+        return given | steps | ({"init_from": "EARLIER_DIR"} if self.init_from else {})
+
     @property
     def key(self) -> tuple[str, str]:
         return self.env, self.method

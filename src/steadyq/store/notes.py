@@ -47,3 +47,10 @@ def head_starts(experiments: Iterable[Experiment]) -> Iterator[str]:
     taught = (x for x in experiments if x.settings.teacher and x.demonstrations_file)
     for env, steps in dict.fromkeys((x.env, x.settings.teacher_steps) for x in taught):
         yield f"On {env}, the teacher played {steps:,} steps before training. All seeds started from those."
+
+
+def lost_replays(records: Records) -> Iterator[str]:
+    extended = (x for x in records.experiments if x.extended and not x.settings.is_tabular)
+    counts = Counter(x.key for x, _, history in records.histories(extended) if history.offset)
+    for (env, method), count in counts.items():
+        yield f"On {env}, {count:,} runs of {method} went on without their earlier replay."

@@ -18,7 +18,7 @@ from steadyq.config.options import Criteria
 from steadyq.errors import InputError, unknown
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Experiment
-from steadyq.store.notes import head_starts, inputs_left_out, mixed_builds, partial_study
+from steadyq.store.notes import head_starts, inputs_left_out, lost_replays, mixed_builds, partial_study
 from steadyq.store.records import Records
 from steadyq.store.tables import EPISODES, METRICS
 from steadyq.training.budget import step_limit
@@ -132,7 +132,7 @@ class Results:
             x.key: Launch(
                 x.source,
                 x.names,
-                x.explicit | x.own | ({"steps": x.settings.steps} if x.extended else {}),
+                x.given_settings(),
                 self.records.folder is not None,
                 x.slow_step,
                 spent.get(x.key, 0),
@@ -148,6 +148,7 @@ class Results:
             *mixed_builds(self.records.manifest),
             *inputs_left_out(experiments),
             *head_starts(experiments),
+            *lost_replays(self.records),
         ]
 
     def _experiments(self, method: str | None, env: str | None) -> list[Experiment]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from steadyq.analysis.context import Context, Launch
-from steadyq.analysis.questions import needs_more_seeds
+from steadyq.analysis.questions import seeds_needed
 from steadyq.analysis.scores import split
 from steadyq.config.methods import DEFAULT_METHOD
 from steadyq.config.settings import ActionSettings, EvaluationSettings, ImitationSettings, TaskSettings
@@ -53,8 +53,9 @@ TROUBLES = {
         "The environment's steps are the bottleneck",
         "Training mostly waits for them. With more cores than seeds, --num-envs spreads them over the cores.",
     ),
-    "undecided": ("No verdict on the policy yet", "More seeds would settle it."),
+    "undecided": ("No verdict yet", "More seeds would probably settle which is better."),
 }
+MOST_ADVISED_SEEDS = 100
 MOST_NAMED = 5  # methods; summary.csv has the diagnoses of each
 OF_THE_TASK = {"steps", "gamma"}.union(
     *(group.model_fields for group in (TaskSettings, ActionSettings, EvaluationSettings, ImitationSettings))
@@ -82,7 +83,7 @@ def advise(summary: pd.DataFrame, context: Context, folder: str = "DIR") -> dict
                 chosen = [method] * (len(rows) > 1) + ["--trained-on", env] * (len(envs) > 1)
                 longest = max(each.get("steps", 0) for each in context.settings.values())
                 commands = Commands(launches[method], context.settings[env, method], folder, chosen, longest)
-                words = commands.remedy(trouble, rows["seeds"].max())
+                words = commands.remedy(trouble)
                 if defaults and words == commands.with_method(DEFAULT_METHOD):
                     words = []  # the study has that already
             if methods:
@@ -103,7 +104,9 @@ def _is_default(launch: Launch) -> bool:
 
 def _troubles(row: Mapping[Any, Any], context: Context) -> list[str]:
     launch = context.launches.get((row["env"], row["method"]))
-    undecided = launch and launch.has_folder and not context.partial and needs_more_seeds(row)
+    undecided = (
+        launch and launch.has_folder and not context.partial and 0 < seeds_needed(row) <= MOST_ADVISED_SEEDS
+    )
     return row["diagnoses"].split() + ["undecided"] * bool(undecided)
 
 
@@ -115,7 +118,7 @@ class Commands:
     chosen: list[str]  # the arguments that pick its policy from the folder
     longest: int  # the steps of the study's longest run
 
-    def remedy(self, trouble: str, seeds: int) -> list[str]:
+    def remedy(self, trouble: str) -> list[str]:
         settings, steps = self.settings, self.settings["steps"]
         match trouble:
             case "no-reward" | "random" | "collapsed" if not _is_default(self.launch):
@@ -148,7 +151,7 @@ class Commands:
                 return self._again(gradient_steps=4 * settings["gradient_steps"])
             case "slow-steps":
                 return self._again(num_envs=4 * settings["num_envs"])
-        return self._on_folder("resume", "--seeds", "auto", "--max-seeds", str(max(50, 3 * seeds)))
+        return self._on_folder("resume", "--seeds", "auto", "--max-seeds", str(MOST_ADVISED_SEEDS))
 
     def _on_folder(self, command: str, *options: str) -> list[str]:
         return [command, self.folder, *options, *([] if self.launch.env else ["--env", "ENV"])]

@@ -1,6 +1,7 @@
 """Test each method against the baseline on the report's questions."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -40,9 +41,10 @@ def shown_questions(rows: Iterable[Mapping[Any, Any]]) -> dict[str, str]:
     return SPEED | {key: x for key, x in QUESTIONS.items() if key != "variance"} if stopped else QUESTIONS
 
 
-def needs_more_seeds(row: Mapping[Any, Any]) -> bool:
-    """Whether they would settle the main question: that of speed if it is asked, or else of the policy."""
-    return (row.get("speed_verdict") or row["policy_verdict"]).startswith(f"{UNSURE}, about")
+def seeds_needed(row: Mapping[Any, Any]) -> int:
+    """To settle the main question: that of speed, or else of the policy. 0 if it lacks none."""
+    needed = re.match(rf"{UNSURE}, about (\d+)", row.get("speed_verdict") or row["policy_verdict"])
+    return int(needed[1]) if needed else 0
 
 
 def answer(methods: Mapping[str, Seeds], margins: Margins, criteria: Criteria) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from steadyq.analysis.questions import needs_more_seeds
+from steadyq.analysis.questions import seeds_needed
 from steadyq.config.seeds import MOST_AUTO_SEEDS, auto_totals, is_auto, with_total
 from steadyq.errors import InputError
 from steadyq.executors.runner import Runner
@@ -51,5 +51,5 @@ def _undecided(records: Records, cap: int) -> dict[str, int]:
     """The baseline's seeds so far, in each environment that lacks a verdict and may have more."""
     summary = Results(records).summary
     seeds = summary.groupby("env", sort=False)["seeds"].first()
-    envs = (row["env"] for row in summary.to_dict("records") if needs_more_seeds(row))
+    envs = (row["env"] for row in summary.to_dict("records") if seeds_needed(row))
     return {env: int(seeds[env]) for env in envs if seeds[env] < cap}

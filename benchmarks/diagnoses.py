@@ -23,10 +23,10 @@ TROUBLES = {  # each case is an environment, a method, steps and further setting
         ("CartPole-v1", "dqn", 10_000, {"learning_rate": 1e-9}),
         (f"{SUITE}Catch-v0", "dqn", 20_000, {"gamma": 0, "train_every": 8}),
     ],
-    "rising": [("CartPole-v1", "dqn", 5_000, {}), ("Acrobot-v1", "dqn", 8_000, {})],
+    "rising": [("CartPole-v1", "dqn", 2_000, {}), ("Acrobot-v1", "dqn", 8_000, {})],
     "unsolved": [("CartPole-v1", "steady", 4_000, {})],
     "uneven": [("Pendulum-v1", "steady", 5_000, {})],
-    "collapsed": [("CartPole-v1", "dqn", 30_000, {"learning_rate": 0.01, "target_rate": 1})],
+    "collapsed": [("CartPole-v1", "dqn", 20_000, {"learning_rate": 0.01, "buffer_size": 200})],
     "overfits-replay": [
         (f"{SUITE}Bandit-v0", "dqn", 15_000, {}),
         (f"{SUITE}Prices-v0", "steady", 20_000, {"dropout": "none"}),

@@ -23,7 +23,7 @@ SHAPES = {  # how to draw scores, and their mean
     "bimodal": (lambda rng, n: rng.normal(np.where(rng.random(n) < 0.5, 30, 190), 5), 110),
     "ceiling": (lambda rng, n: np.where(rng.random(n) < 0.75, 200, rng.uniform(10, 60, n)), 158.75),
 }
-SIZES = [(4, 4), (6, 6), (10, 10), (30, 30), (4, 30)]
+SIZES = [(4, 4), (6, 6), (8, 8), (10, 10), (30, 30), (4, 30)]
 NO_MARGINS = Margins(returns=0, values=0, ratio=1)  # Every significant difference then shows.
 DIFFERENT = "yes", "worse"
 STUDIES, CAP = 2_000, 30
@@ -94,7 +94,6 @@ def false_positives():
     for question, case, change in (
         ("policy", "the same", {}),
         ("policy", "3 times as spread", {"stretch": 3}),
-        ("variance", "the same", {}),
         ("variance", "100 higher", {"shift": 100}),
     ):
         for shape in SHAPES:

@@ -75,7 +75,7 @@ def _needs_memory(outcome: Outcome) -> bool:
 
 def _overfits_replay(outcome: Outcome) -> bool:
     """Small errors also rise when the agent reaches new states, and huge ones when Q runs away."""
-    seeds, ratios = outcome.seeds, outcome.seeds["recent_loss"] / outcome.seeds["loss"]
+    seeds, ratios = outcome.seeds, outcome.seeds["overfitting"]
     relative_error = np.sqrt(seeds["recent_loss"]) / seeds["true_value"]
     return bool(ratios.mask((relative_error < 0.05) | (relative_error > 100), 1).median() > OVERFITTING)
 

@@ -78,6 +78,7 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
     noise = (table["eval_return_sd"] ** 2 / table["eval_episodes"]).where(table["eval_episodes"] > 1)
     table = table.assign(
         noise=noise,
+        overfitting=(table["recent_loss"] / table["loss"]).where(table["step"] > last / 2),
         change=runs["eval_return"].diff(),
         drawdown=runs["eval_return"].cummax() - table["eval_return"],
     )
@@ -102,6 +103,8 @@ def seed_scores(table: pd.DataFrame, window: float) -> pd.DataFrame:
             final=runs["eval_return"].last(),
             evaluations=scored.size(),
             episodes=scored["eval_episodes"].sum(),
+            # One rare reward among the newest steps raises the ratio too, but only for a while.
+            overfitting=runs["overfitting"].quantile(0.25),
             start_return=runs["start_return"].first(),
             train_range=runs["train_return"].max() - runs["train_return"].min(),
             stopped=runs["solved"].max(),

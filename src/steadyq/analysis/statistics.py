@@ -17,7 +17,7 @@ RESAMPLES, MAX_PERMUTATIONS = 2_000, 1_000_000
 ROUNDING = 1e-12  # Relative differences below this are rounding errors.
 # Cornish and Fisher's correction of a critical value z is (2z² + 1) / 6 times the skewness, and z is near 2.
 SKEWNESS_SHIFT = 1.5
-SEEDS_FOR_MEDIAN = 2  # Centring a sample uses up the seeds that make its median.
+SEEDS_FOR_MEDIAN = 3  # Centring uses up seeds. With 2, six seeds at a ceiling gave 7% false positives.
 BATCH_ELEMENTS = 1_000_000  # Limits the memory that resampling uses.
 
 Statistic = Callable[[np.ndarray], np.ndarray]
@@ -149,7 +149,7 @@ def compare_spreads(x: np.ndarray, y: np.ndarray, alpha: float, level: float = 1
     sign = math.copysign(1, found.estimate)
     splits = sign * _permuted(_variance_share, x, y, max(level, found.p) / 2)
     p = 2 * _share_at_least(sign * float(_variance_share(x, y)), splits)
-    return _checked(found, p, smallest_p(len(x) - SEEDS_FOR_MEDIAN, len(y) - SEEDS_FOR_MEDIAN))
+    return _checked(found, p, smallest_p(*(max(len(s) - SEEDS_FOR_MEDIAN, 0) for s in (x, y))))
 
 
 def binomial_interval(successes: int, trials: int, alpha: float) -> tuple[float, float]:

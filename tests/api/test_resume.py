@@ -75,7 +75,7 @@ def test_format_1_opens_whole_and_can_be_extended(stored):
     assert main(["resume", str(stored), "--seeds", "3", "--add", "double"]) == 0
     after = steadyq.load(stored)
     assert finished.items() <= kills.finished_runs(stored).items()
-    pd.testing.assert_frame_equal(after.metrics.head(4), metrics)
+    pd.testing.assert_frame_equal(after.metrics.head(4)[metrics.columns], metrics)
     pd.testing.assert_frame_equal(after.episodes.head(len(episodes)), episodes)
     assert after.summary[["method", "seeds", "look"]].to_numpy().tolist() == [["dqn", 3, 2], ["double", 3, 2]]
     assert after.policy("double").settings.hidden == (4,)

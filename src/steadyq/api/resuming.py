@@ -192,5 +192,6 @@ def _look(before: Records, experiments: Sequence[Experiment]) -> int:
         return look
     with suppress(ValueError, KeyError):  # it may have been saved from a spreadsheet
         seen = pd.read_csv(io.BytesIO(before.files[SUMMARY]))
-        return max(int(seen["look"].max()) + (sorted(seen["seeds"]) != sorted(totals)), look)
+        reported = int(seen["look"].max())
+        return reported if sorted(seen["seeds"]) == sorted(totals) else max(reported + 1, look)
     return look + 1

@@ -100,9 +100,10 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     most_slots = 2 * kept + read_together * settings.num_envs + 3 * (settings.num_envs - 1)
     parts = settings.svrg_steps or 1
     memory = settings.window, settings.gru_size, settings.burn_in_steps
+    consistent = settings.consistent and not spec.branched
     return DqnAgent(
         make_network=partial(QNetwork.init, settings, spec),
-        make_replay=lambda size, envs: Replay.init(size, spec, envs, *memory, settings.consistent),
+        make_replay=lambda size, envs: Replay.init(size, spec, envs, *memory, consistent),
         capacity=min(settings.buffer_size, most_slots) if settings.replay else most_slots,
         num_envs=settings.num_envs,
         learner=learner,

@@ -63,7 +63,9 @@ def greedy_play(
         observations = jax.vmap(partial(observe, env, network.spec))(now.states)
         actions, q, memory = network.greedy_step(now.memory, observations)
         key = jax.random.fold_in(key, now.time)
-        actions = jax.lax.cond(budget.random, partial(random_actions, observations, key), lambda: actions)
+        actions = jax.lax.cond(
+            budget.random, partial(random_actions, observations, key), lambda: jnp.int32(actions)
+        )
         keys = jax.random.split(key, episodes)
         states, reward, terminated = jax.vmap(partial(step_env, env, network.spec))(now.states, actions, keys)
         reward = jax.vmap(nan_if_not_finite)(reward, observations)

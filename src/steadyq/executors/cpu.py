@@ -5,10 +5,11 @@ import signal
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import groupby
 from typing import Any
 
 import jax
@@ -18,10 +19,22 @@ from loky.backend import get_context
 from loky.process_executor import TerminatedWorkerError
 
 from steadyq.errors import RunError
-from steadyq.executors.job import Job, Listener, Outcome, Outcomes, as_completed, drain
+from steadyq.executors.job import Job, Listener, Outcome, Outcomes, Pending, as_completed, drain
 from steadyq.executors.memory import ENV_PROCESS_BYTES, WORKER_BYTES, available_bytes, how_many_fit, run_bytes
 from steadyq.store.manifest import Experiment
 from steadyq.workers import WORKER_ENVIRONMENT
+
+Waiting = dict[tuple[str, str], deque[Job]]  # by experiment
+
+
+class Worker:
+    """loky starts a clean process, so this works after JAX has started and without a `__main__` guard."""
+
+    def __init__(self, events: Any):
+        start = partial(_start_worker, os.getpid(), events)
+        self.process = loky.ProcessPoolExecutor(1, initializer=start, env=WORKER_ENVIRONMENT)
+        self.submitted: list[Future[Outcome]] = []
+        self.experiment = ("", "")  # that of its latest job
 
 
 class CpuExecutor:
@@ -30,8 +43,7 @@ class CpuExecutor:
     def __init__(self, memory_limit: float):
         self._memory, self._cores = min(available_bytes(), memory_limit), loky.cpu_count()
         self._capacities: dict[tuple[str, str], int] = {}
-        self._pool: Any = None
-        self._workers = 0
+        self._workers: list[Worker] = []
 
     def device(self, experiment: Experiment) -> str:
         return "cpu"
@@ -45,41 +57,59 @@ class CpuExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return 1
 
-    def execute(self, jobs: Iterator[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
         try:
             for capacity, group in groupby(jobs, lambda job: self.capacity(job.experiment)):
-                first = list(islice(group, capacity))
-                self._resize(len(first))
-                limit = 2 * len(first)  # so that each worker's next job is ready
+                waiting: Waiting = {}
+                for job in group:
+                    waiting.setdefault(job.experiment.key, deque()).append(job)
+                self._resize(min(capacity, sum(map(len, waiting.values()))))
                 poll = partial(drain, self._events, listener)
-                yield from as_completed(self._submit, chain(first, group), limit, poll)  # noqa: B031
+                yield from as_completed(partial(self._submit_more, waiting), poll)
         except TerminatedWorkerError as error:
             raise RunError("a worker process died: its environment crashed it, or memory ran out") from error
 
     def close(self) -> None:
-        if self._workers:
-            self._pool.shutdown(kill_workers=True)
-        self._workers = 0
+        while self._workers:
+            self._workers.pop().process.shutdown(kill_workers=True)
 
-    def _submit(self, job: Job) -> Future[Outcome]:
+    def _submit_more(self, waiting: Waiting, pending: Pending) -> Pending:
+        """Compiling can take longer than a run, so workers share an experiment only once no other is left."""
+        new: Pending = {}
+        for worker in self._workers:
+            worker.submitted = [future for future in worker.submitted if future in pending]
+            if waiting and not worker.submitted:
+                if worker.experiment not in waiting:
+                    taken = {each.experiment for each in self._workers}
+                    free = next((key for key in waiting if key not in taken), None)
+                    worker.experiment = free or max(waiting, key=lambda key: len(waiting[key]))
+                new |= self._submit(worker, waiting)
+        # A second job spares a worker the wait for it, but the last ones go to whichever is free first.
+        for worker in self._workers:
+            if len(worker.submitted) == 1 and len(waiting.get(worker.experiment, ())) > len(self._workers):
+                new |= self._submit(worker, waiting)
+        return new
+
+    def _submit(self, worker: Worker, waiting: Waiting) -> Pending:
         """The runs' environments get the spare cores, with a training and an evaluation process on each."""
-        cores = min(self._cores // self._workers, job.experiment.settings.num_envs)
+        job = waiting[worker.experiment].popleft()
+        if not waiting[worker.experiment]:
+            del waiting[worker.experiment]
+        cores = min(self._cores // len(self._workers), job.experiment.settings.num_envs)
         if cores > 1:
-            spare_bytes = self._memory / self._workers - WORKER_BYTES - run_bytes(job.experiment)
+            spare_bytes = self._memory / len(self._workers) - WORKER_BYTES - run_bytes(job.experiment)
             cores = max(min(cores, int(spare_bytes // (2 * ENV_PROCESS_BYTES))), 1)
-        return self._pool.submit(_run, job.to_bytes(), cores)
+        worker.submitted.append(worker.process.submit(_run, job.to_bytes(), cores))
+        return {worker.submitted[-1]: job}
 
     def _resize(self, workers: int) -> None:
-        """loky starts clean processes, so this works after JAX has started and without a `__main__` guard."""
-        if workers == self._workers:
+        if workers == len(self._workers):
             return
         self.close()
         # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
         self._events = get_context().Queue()
-        start = partial(_start_worker, os.getpid(), self._events)
-        self._pool = loky.ProcessPoolExecutor(workers, initializer=start, env=WORKER_ENVIRONMENT)
-        self._workers = workers  # last, since after Ctrl-C `close` takes it to mean that there is a pool
+        self._workers = [Worker(self._events) for _ in range(workers)]
 
 
 _events: Any = None  # in a worker, the queue of progress events

@@ -2,10 +2,11 @@
 
 import pickle
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, nullcontext
-from itertools import chain, groupby, islice
+from itertools import groupby
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -121,18 +122,19 @@ class Executor(Protocol):
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         """The largest number of seeds in one job, given the study's total number of runs."""
 
-    def execute(self, jobs: Iterator[Job], listener: Listener) -> Outcomes:
-        """Takes jobs only as there is room for them, and yields each as it finishes."""
+    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+        """Yields each job as it finishes."""
 
     def close(self) -> None: ...
 
 
-def as_completed(
-    submit: Callable[[Job], Future[Outcome]], jobs: Iterator[Job], limit: int, poll: Callable[[], None]
-) -> Outcomes:
-    """Keeps up to `limit` jobs submitted. Those that succeeded are yielded before any error is raised."""
-    pending: dict[Future[Outcome], Job] = {}
-    while pending := pending | {submit(job): job for job in islice(jobs, limit - len(pending))}:
+Pending = dict[Future[Outcome], Job]
+
+
+def as_completed(submit_more: Callable[[Pending], Pending], poll: Callable[[], None]) -> Outcomes:
+    """Yields jobs until none is pending. Those that succeeded are yielded before any error is raised."""
+    pending: Pending = {}
+    while pending := pending | submit_more(pending):
         stop: BaseException | None = None
         try:
             wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
@@ -143,12 +145,26 @@ def as_completed(
             job = pending.pop(future)
             if failure := future.exception():
                 stop = stop or failure
-            elif retry := future.result().retry:
-                jobs = chain([job._replace(seeds=seeds) for seeds in retry], jobs)
             else:
                 yield job, future.result()
         if stop:
             raise stop
+
+
+def in_order(
+    submit: Callable[[Job], Future[Outcome]], jobs: Iterable[Job], limit: int, poll: Callable[[], None]
+) -> Outcomes:
+    """Keeps up to `limit` jobs submitted, and tries those that did not fit again in smaller batches."""
+    waiting = deque(jobs)
+
+    def submit_more(pending: Pending) -> Pending:
+        due = [waiting.popleft() for _ in range(min(limit - len(pending), len(waiting)))]
+        return {submit(job): job for job in due}
+
+    for job, outcome in as_completed(submit_more, poll):
+        waiting.extendleft(job._replace(seeds=seeds) for seeds in outcome.retry)
+        if not outcome.retry:
+            yield job, outcome
 
 
 def drain(queue: Any, listener: Listener) -> None:

@@ -1,6 +1,6 @@
 """Jobs on this machine: on its GPUs where that is faster, or else on its CPU cores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import groupby
 
 import jax
@@ -25,7 +25,7 @@ class LocalExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return self._executor(experiment).seeds_per_job(experiment, runs)
 
-    def execute(self, jobs: Iterator[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
         for executor, group in groupby(jobs, lambda job: self._executor(job.experiment)):
             yield from executor.execute(group, listener)
 

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, closing, contextmanager, suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 
 from steadyq.config.options import Execution
@@ -21,7 +20,7 @@ from steadyq.store.records import Records
 from steadyq.store.results import Results
 from steadyq.watchdog import watchdog
 
-MAX_FAILURES = 3  # after this many failures and no success, no further run is started
+MAX_FAILURES = 3  # a study stops if so many of its first jobs fail before any run has finished
 
 
 @contextmanager
@@ -104,10 +103,10 @@ class Runner:
 
     def _train(self, records: Records, jobs: Sequence[Job]) -> None:
         failures, any_finished = list[RunError](), False
-        queue = takewhile(lambda _: any_finished or len(failures) < MAX_FAILURES, jobs)
+        not_failed = {(job.experiment.key, job.seeds[0]) for job in jobs[:MAX_FAILURES]}
         with (
             ProgressReporter(jobs, list(self._callbacks(records)), self.quiet) as reporter,
-            closing(self.executor.execute(queue, reporter.update)) as outcomes,
+            closing(self.executor.execute(jobs, reporter.update)) as outcomes,
         ):
             for job, (runs, failure, _) in outcomes:
                 for run in runs:
@@ -120,6 +119,9 @@ class Runner:
                     failures.append(failure)
                     if len(failures) == 1 and len(jobs) > 1:
                         warn(f"Continuing without one run. {failure}", self.quiet)
+                    not_failed.discard((job.experiment.key, job.seeds[0]))
+                    if not not_failed and not any_finished:
+                        break
             reporter.update([])
         if len(failures) > 1:
             failures[0].add_note(f"{len(failures) - 1} more failed, the last with: {failures[-1]}")

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 
 import steadyq
 from steadyq.cli import main
+from steadyq.executors.runner import Runner
 
 from probes import SMALL, TABULAR, Clock, Treadmill
 
@@ -165,6 +167,15 @@ def test_seeds_are_added_until_the_verdict_or_the_cap(tmp_path):
 
     more = steadyq.resume(tmp_path, dict.fromkeys(envs, Lever), seeds=11, quiet=True).summary
     assert (more.look[0], more.level[0]) == (3, pytest.approx(0.05 * 0.025))
+
+
+@pytest.mark.parametrize(("seeds", "look"), [({"seeds": 7}, 1), ({"seeds": "auto", "max_seeds": 7}, 3)])
+def test_seeds_that_are_taken_back_give_no_higher_level(seeds, look, tmp_path, monkeypatch):
+    steadyq.train(Lever, ["sarsa", "q-learning"], steps=40, out=tmp_path, quiet=True, **seeds)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Runner, "train", Mock(side_effect=KeyboardInterrupt))
+        steadyq.resume(tmp_path, Lever, seeds=9, quiet=True)
+    assert steadyq.resume(tmp_path, Lever, seeds=7, quiet=True).summary.look[0] == look
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from steadyq.nn.convolutions import ConvNet
 from steadyq.nn.layers import MLP
 from steadyq.nn.memory import Seen
 from steadyq.nn.network import QNetwork
+from steadyq.nn.weights import Weights
 
 MOMENTS = "last_layer_moments"  # its name among the stored arrays
 MAX_FEATURES = 256
@@ -31,6 +32,10 @@ def last_layer_moments(network: QNetwork, replay: Replay, key: Array) -> dict[st
 
     x = jax.lax.collapse(jax.lax.map(sampled, jax.random.split(key, BLOCKS)), 0, 2)
     return {MOMENTS: x.T @ x / len(x)}
+
+
+def without_moments(stored: Weights) -> Weights:
+    return {name: x for name, x in stored.items() if name != MOMENTS}
 
 
 def features(network: QNetwork, observations: Seen) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from steadyq.agent.blocks import in_blocks
-from steadyq.agent.last_layer import MOMENTS
+from steadyq.agent.last_layer import MOMENTS, without_moments
 from steadyq.agent.uncertainty import Source, Sources
 from steadyq.config.settings import Settings
 from steadyq.envs.actions import action_table, agent_action, env_actions, for_step
@@ -255,8 +255,8 @@ class Episode:
 
 
 def _on_cpu(settings: Settings, spec: EnvSpec, weights: Weights) -> QFunction:
-    weights = {name: x for name, x in weights.items() if name != MOMENTS}
-    return jax.device_put(with_weights(abstract_q_function(settings, spec), weights), jax.devices("cpu")[0])
+    network = with_weights(abstract_q_function(settings, spec), without_moments(weights))
+    return jax.device_put(network, jax.devices("cpu")[0])
 
 
 def _is_same(one: Observation, other: Observation) -> bool:

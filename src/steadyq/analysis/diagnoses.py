@@ -25,7 +25,8 @@ def diagnose(outcome: Outcome, settings: Mapping[str, Any], ceiling: float) -> I
     """The names of the troubles, the most basic first. A method that is nearly solved has none."""
     if outcome.shortfall <= 0 and not _too_noisy(outcome):
         return
-    if (unrewarded := _saw_no_reward(outcome, ceiling)).mean() >= SOME_SEEDS:
+    unrewarded = _saw_no_reward(outcome, ceiling)
+    if lacks_reward := unrewarded.mean() >= SOME_SEEDS:
         yield "no-reward"
         if unrewarded.all():
             return
@@ -40,9 +41,7 @@ def diagnose(outcome: Outcome, settings: Mapping[str, Any], ceiling: float) -> I
         yield "few-episodes"
     elif outcome.trend == RISING:
         yield "rising"
-    elif not (causes["collapsed"] or unrewarded.mean() >= SOME_SEEDS) and outcome.gain <= _least_gain(
-        outcome
-    ):
+    elif not (causes["collapsed"] or lacks_reward) and outcome.gain <= _least_gain(outcome):
         yield "random"
     elif not any(causes.values()) and not unrewarded.any():
         if outcome.shortfall > 0:

@@ -193,5 +193,7 @@ def _look(before: Records, experiments: Sequence[Experiment]) -> int:
     with suppress(ValueError, KeyError):  # it may have been saved from a spreadsheet
         seen = pd.read_csv(io.BytesIO(before.files[SUMMARY]))
         reported = int(seen["look"].max())
-        return reported if sorted(seen["seeds"]) == sorted(totals) else max(reported + 1, look)
+        # A report on automatic seeds took two looks, and its seeds cannot have the first one's level again.
+        taken_back = sorted(seen["seeds"]) == sorted(totals) and look <= reported + 1
+        return reported if taken_back else max(reported + 1, look)
     return look + 1

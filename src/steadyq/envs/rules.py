@@ -1,7 +1,7 @@
 """A user's own rule, which plays as the baseline of `evaluate` or as a teacher."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,8 @@ def find_rule(role: str, rule: str | Rule) -> Rule:
     return found
 
 
-def random_player(spec: EnvSpec) -> Player:
-    rng = np.random.default_rng(0)
+def random_player(spec: EnvSpec, seed: int | Sequence[int] = 0) -> Player:
+    rng = np.random.default_rng(seed)
     return lambda observation: random_action(spec, observation.mask, rng)
 
 

@@ -91,14 +91,9 @@ class Runner:
         runs = sum(len(seeds) for _, seeds in missing)
         final_bytes = (self.execution.max_disk * 1e9 - records.kept_bytes()) / max(runs, 1)
         for experiment, seeds in missing:
-            if checkpoints := records.checkpoints(experiment):
-                checkpoints = replace(checkpoints, final_bytes=final_bytes)
-                for seed in {*seeds} & {*records.finished_seeds(experiment)}:
-                    if not checkpoints.exists(seed):
-                        checkpoints.reopen(
-                            seed, records.history(experiment, seed), records.weights(experiment, seed)
-                        )
-            job = Job(experiment, seeds, checkpoints)
+            records.reopen(experiment, seeds)
+            checkpoints = records.checkpoints(experiment)
+            job = Job(experiment, seeds, checkpoints and replace(checkpoints, final_bytes=final_bytes))
             yield from job.split(self.executor.seeds_per_job(experiment, runs))
 
     def _train(self, records: Records, jobs: Sequence[Job]) -> None:

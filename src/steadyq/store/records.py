@@ -143,6 +143,12 @@ class Records:
             return None
         return Checkpoints(self.folder, self.label(*experiment.key), experiment.settings.eval_max_steps)
 
+    def reopen(self, experiment: Experiment, seeds: Iterable[int]) -> None:
+        """Give those of the seeds that had finished, at fewer steps, a checkpoint to go on from."""
+        if checkpoints := self.checkpoints(experiment):
+            for seed in filterfalse(checkpoints.exists, {*seeds} & {*self.finished_seeds(experiment)}):
+                checkpoints.reopen(seed, self.history(experiment, seed), self.weights(experiment, seed))
+
     def kept_bytes(self) -> int:
         """The size of the final states of the runs that have nothing left to train."""
         return sum(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from steadyq.agent.last_layer import MOMENTS
+from steadyq.agent.last_layer import without_moments
 from steadyq.agent.priorities import SumTree
 from steadyq.errors import InputError
 from steadyq.nn.weights import Weights, name_of
@@ -88,7 +88,7 @@ def stored_weights(storage: Storage, seed: int) -> Weights:
     """Those of a checkpoint that holds no more of its run's state."""
     with storage.opened(seed) as file:
         weights = {name.removeprefix(WEIGHTS): file[name] for name in file if name.startswith(WEIGHTS)}
-    return {name: x for name, x in weights.items() if name != MOMENTS}
+    return without_moments(weights)
 
 
 def _restore(files: Sequence[Any], path: jax.tree_util.KeyPath, fresh: Any) -> Any:

@@ -11,7 +11,6 @@ from steadyq.agent.dqn import clipped
 from steadyq.config.settings import Settings
 from steadyq.envs.base import JaxEnv, observe, step_env
 from steadyq.envs.spaces import Observation
-from steadyq.nn.heads import masked
 from steadyq.nn.memory import Memory
 from steadyq.nn.q_function import QFunction
 from steadyq.training.budget import EPISODES, MAX_EPISODES, SHORTEST_CUT, Budget
@@ -54,10 +53,8 @@ def greedy_play(
     zeros = jnp.zeros(episodes, jnp.float32)
 
     def random_actions(observations: Observation, key: Array) -> Array:
-        spec = network.spec
-        draws = jax.random.uniform(jax.random.fold_in(key, episodes), (episodes, *spec.q_shape))
-        draws = masked(draws, spec.choices[None] if spec.branched else None)
-        return jnp.int32(masked(draws, observations.mask).argmax(-1))
+        draws = jax.random.uniform(jax.random.fold_in(key, episodes), (episodes, *network.spec.q_shape))
+        return jnp.int32(network.head.greedy(draws, observations.mask))
 
     def one_step(is_first: Array, key: Array, now: Round) -> Round:
         observations = jax.vmap(partial(observe, env, network.spec))(now.states)

@@ -13,8 +13,8 @@ from steadyq.agent.dqn import clipped
 from steadyq.agent.exploration import ActingState
 from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
-from steadyq.envs.actions import random_action
 from steadyq.envs.gym_env import seed_globals, seeded_globals
+from steadyq.envs.rules import random_player
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.envs.vector import EnvFailure
@@ -166,8 +166,8 @@ def _greedy_policy(networks: QFunction, size: int) -> BatchPolicy:
 
 
 def _random_policy(spec: EnvSpec, seeds: Sequence[int]) -> BatchPolicy:
-    rng = np.random.default_rng(seeds)
-    return lambda queries: [(random_action(spec, seen.mask, rng), math.nan) for seen, _ in queries]
+    player = random_player(spec, seeds)
+    return lambda queries: [(player(seen), math.nan) for seen, _ in queries]
 
 
 def _rollouts(episodes: Sequence[Episode], clip_rewards: bool) -> Rollouts:

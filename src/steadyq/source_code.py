@@ -21,23 +21,16 @@ MUTATORS = ("add", "append", "extend", "insert", "pop", "remove", "setdefault", 
 
 def digests(roots: Iterable[Any]) -> Digests:
     """Hash these classes and functions, and all of the user's top-level code that they use, by name."""
-    pending, texts = [_top_level_name(root) for root in roots], dict[Name, str]()
-    modules: dict[str, Mapping[str, list[ast.stmt]]] = {}
-    while pending:
-        module, name = key = pending.pop()
-        if module not in modules:
-            modules[module] = _statements_by_name(module)
-        if key in texts or not modules[module]:
-            continue
-        statements = modules[module].get(name) or modules[module].get("*", [])
-        code = (each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom))
-        texts[key] = "".join(map(ast.unparse, code))
-        pending += (used for statement in statements for used in _names_used(module, name, statement))
     # Modules are left out of the keys, since a script is `__main__` when run and has a name when imported.
     by_name = defaultdict[str, list[str]](list)
-    for (_, name), text in texts.items():
+    for (_, name), text in _code_used(roots).items():
         by_name[name] += [text] if text else []
     return {name: digest("".join(sorted(found))) for name, found in sorted(by_name.items()) if found}
+
+
+def modules_used(roots: Iterable[Any]) -> set[str]:
+    """The user's modules that this code reaches, and the libraries that those parts of them call."""
+    return {module for module, _ in _code_used(roots)}
 
 
 def digest(text: str) -> str:
@@ -47,6 +40,23 @@ def digest(text: str) -> str:
 def edited(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The names whose hashes differ. A name on one side only is ignored: its user's hash differs too."""
     return [name for name, digest in before.items() if now.get(name, digest) != digest]
+
+
+def _code_used(roots: Iterable[Any]) -> dict[Name, str]:
+    """The source of each name that the roots depend on. It is empty for a library's."""
+    pending, texts = [_top_level_name(root) for root in roots], dict[Name, str]()
+    modules: dict[str, Mapping[str, list[ast.stmt]]] = {}
+    while pending:
+        module, name = key = pending.pop()
+        if key in texts:
+            continue
+        if module not in modules:
+            modules[module] = _statements_by_name(module)
+        statements = modules[module].get(name) or modules[module].get("*", [])
+        code = (each for each in statements if not isinstance(each, ast.Import | ast.ImportFrom))
+        texts[key] = "".join(map(ast.unparse, code))
+        pending += (used for statement in statements for used in _names_used(module, name, statement))
+    return texts
 
 
 def _top_level_name(root: Any) -> Name:

@@ -135,6 +135,19 @@ class Slow(Clock):
         return seen, np.random.normal(action) + random.random(), *ends, {"process": os.getpid()}
 
 
+class RarelyRandom(Clock):
+    def step(self, action):
+        if action > 99:
+            random.random()
+        return super().step(action)
+
+
+def test_copies_get_their_own_random_module_if_the_code_names_it():
+    assert open_task(RarelyRandom, tabular()).global_generators == {"numpy", "random"}
+    assert open_task(Clock, tabular()).global_generators == {"numpy"}
+    assert open_task("Blackjack-v1", tabular()).global_generators == set()
+
+
 def children():
     return [child for child in psutil.Process().children() if "popen_loky" in " ".join(child.cmdline())]
 

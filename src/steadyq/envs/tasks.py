@@ -24,7 +24,7 @@ from steadyq.envs.spaces import EnvSpec
 from steadyq.envs.table import Table
 from steadyq.envs.wrappers import layers
 from steadyq.errors import InputError, blame, unknown
-from steadyq.source_code import Digests, digest, digests
+from steadyq.source_code import Digests, digest, digests, modules_used
 from steadyq.streams import Stream
 
 STEPS_TO_FIND_KEYS = 2_000
@@ -47,7 +47,7 @@ class Task(NamedTuple):
     episodes_per_step: float = 0  # measured in random play
     seconds_per_step: float = 0
     seeded_at_creation: bool = False  # so each copy is created under another seed
-    uses_global_generators: bool = False  # True also if that cannot be ruled out
+    global_generators: frozenset[str] = frozenset()  # those that it may use: "random" and "numpy"
     copyable_episode: int | None = None  # a training episode's steps, if known and if copies do no harm
     demonstrations: Any = None  # transitions that the agent starts from
 
@@ -88,7 +88,7 @@ def open_task(source: Source, settings: TaskSettings) -> Task:
         reward_threshold=other.reward_threshold,
         sharing=max(task.sharing, other.sharing),
         copyable_episode=other.copyable_episode and task.copyable_episode,
-        uses_global_generators=task.uses_global_generators or other.uses_global_generators,
+        global_generators=task.global_generators | other.global_generators,
         identity=task.identity and other.identity and other.identity.with_training(task.identity),
     )
 
@@ -112,7 +112,8 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
             model, ceiling, sharing = env.model() if has_states else None, env.ceiling(), Sharing.NONE
         else:
             model, ceiling = published_model(gym_env), None
-        limit, code = gym_env.time_limits.steps or 0, _code_of(definition, env, gym_env)
+        roots = [definition, env, gym_env.env.unwrapped, *layers(gym_env.env)]
+        limit, (code, modules) = gym_env.time_limits.steps or 0, _code_of(roots, gym_env.env.unwrapped.spec)
     identity = Identity((repeatable.checksums() if repeatable else {}) | {"time limit": (limit, limit)}, code)
     episodes_per_step = float(np.count_nonzero(rollout.ends) / len(rollout.ends))
     episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
@@ -143,8 +144,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         seconds_per_step=rollout.seconds_per_step,
         seeded_at_creation=seeded_at_creation,
         copyable_episode=episode if compiled or copies_freely else None,
-        # The user's own code may use them in a rare event, which the probe would miss.
-        uses_global_generators=rollout.uses_global_generators or bool(code),
+        global_generators=_global_generators(rollout.uses_global_generators, bool(code), modules),
     )
 
 
@@ -187,15 +187,24 @@ def _one_step(env: JaxEnv) -> None:
     observe(env, spec, state)
 
 
-def _code_of(definition: object, env: gym.Env | JaxEnv, gym_env: GymEnv) -> Digests:
-    spec = gym_env.env.unwrapped.spec
-    code = digests([definition, env, gym_env.env.unwrapped, *layers(gym_env.env), spec and spec.entry_point])
+def _global_generators(seen_in_use: bool, is_users: bool, modules: set[str]) -> frozenset[str]:
+    """The user's own code may use them in a rare event, which the probe would miss.
+
+    Giving each copy its own `random` costs as much as a fast step, so the code must name that module.
+    """
+    used = {"numpy": is_users, "random": "random" in modules}
+    return frozenset(name for name in used if seen_in_use or used[name])
+
+
+def _code_of(roots: list[Any], spec: gym.envs.registration.EnvSpec | None) -> tuple[Digests, set[str]]:
+    """The hashes of the user's code, and the modules that it uses."""
+    code = digests(roots := [*roots, spec and spec.entry_point])
     if code and spec and spec.id in gym.registry:
         arguments = json.dumps(
             gym.registry[spec.id].kwargs, skipkeys=True, default=lambda x: type(x).__name__
         )
         code[f"the registration of {spec.id}"] = digest(arguments)
-    return code
+    return code, modules_used(roots)
 
 
 def _check_info_keys(gym_env: GymEnv, info_keys: tuple[str, ...]) -> None:

@@ -59,18 +59,19 @@ class Copy:
 class GlobalGenerators:
     """One copy's own state of the global generators, so that its draws don't depend on its neighbours."""
 
-    def __init__(self, seed: int):
-        self._numpy, self._python = np.random.MT19937(seed), random.Random(seed).getstate()
+    def __init__(self, seed: int, with_random: bool):
+        self._numpy, self._python = np.random.MT19937(seed), with_random and random.Random(seed).getstate()
 
     def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
         outer = mtrand.get_bit_generator()
         mtrand.set_bit_generator(self._numpy)
-        random.setstate(self._python)
+        if self._python:
+            random.setstate(self._python)
         try:
             return function(argument)
         finally:
             mtrand.set_bit_generator(outer)
-            self._python = random.getstate()
+            self._python = self._python and random.getstate()
 
 
 class Group(gym.Env):
@@ -78,11 +79,13 @@ class Group(gym.Env):
 
     observation_space = action_space = gym.spaces.Discrete(1)  # unused, but a vector environment needs them
 
-    def __init__(self, maker: Maker | bytes, spec: EnvSpec, global_seeds: Mapping[int, int | None]):
+    def __init__(
+        self, maker: Maker | bytes, spec: EnvSpec, generators: Mapping[int, GlobalGenerators | None]
+    ):
         self._resources = ExitStack()
         make = partial(_unpickle_and_make, maker) if isinstance(maker, bytes) else maker
-        self._copies = {index: Copy(make, spec, self._resources) for index in global_seeds}
-        self._generators = {index: GlobalGenerators(x) for index, x in global_seeds.items() if x is not None}
+        self._copies = {index: Copy(make, spec, self._resources) for index in generators}
+        self._generators = generators
 
     def run(self, method: str, arguments: Mapping[int, Any]) -> dict[int, Any] | EnvFailure:
         """A failure is returned, because a child process would log it and exit."""
@@ -91,7 +94,7 @@ class Group(gym.Env):
             for index, argument in arguments.items():
                 if copy := self._copies.get(index):
                     function = getattr(copy, method)
-                    generators = self._generators.get(index)
+                    generators = self._generators[index]
                     results[index] = generators.call(function, argument) if generators else function(argument)
         except USER_FAILURES as error:
             failure = with_traceback_of(error, EnvFailure(describe(error)))
@@ -106,19 +109,21 @@ class Group(gym.Env):
 class VectorEnv:
     """Results depend on the seeds alone, and never on `processes`. With 0, the copies are in this process.
 
-    A copy whose global seed is None shares the global generators with the others.
+    A copy without `generators` of its own shares the global ones with the others.
     """
 
-    def __init__(self, maker: Maker, spec: EnvSpec, global_seeds: Sequence[int | None], processes: int):
-        self.spec, self.size, seeds = spec, len(global_seeds), list(enumerate(global_seeds))
+    def __init__(
+        self, maker: Maker, spec: EnvSpec, generators: Sequence[GlobalGenerators | None], processes: int
+    ):
+        self.spec, self.size, own = spec, len(generators), list(enumerate(generators))
         if processes:
             from steadyq.workers import dumps  # it loads JAX, which the child processes don't need
 
-            groups = [partial(Group, dumps(maker), spec, dict(seeds[n::processes])) for n in range(processes)]
+            groups = [partial(Group, dumps(maker), spec, dict(own[n::processes])) for n in range(processes)]
             # loky starts clean processes; forking after JAX has started can hang.
             self._groups: Any = AsyncVectorEnv(groups, shared_memory=False, context="loky", daemon=False)
         else:
-            self._groups = SyncVectorEnv([partial(Group, maker, spec, dict(seeds))])
+            self._groups = SyncVectorEnv([partial(Group, maker, spec, dict(own))])
 
     def close(self) -> None:
         self._groups.close()

@@ -11,7 +11,7 @@ import numpy as np
 from steadyq.envs.gym_env import Maker
 from steadyq.envs.probing import Sharing
 from steadyq.envs.tasks import Task
-from steadyq.envs.vector import VectorEnv
+from steadyq.envs.vector import GlobalGenerators, VectorEnv
 
 ROUND_TRIP_SECONDS = 3e-4  # about what a step in child processes costs beyond the environments' own time
 
@@ -52,10 +52,12 @@ class Simulators:
 
     def _vector(self, stack: ExitStack, maker: Maker, size: int) -> VectorEnv:
         task, seeds = self._task, [next(self._seeds) for _ in range(size)]
-        global_seeds: Sequence[int | None] = [None] * size
-        if self._sizes[0] > 1 and (task.uses_global_generators or task.sharing > Sharing.NONE):
+        generators: Sequence[GlobalGenerators | None] = [None] * size
+        if self._sizes[0] > 1 and (task.global_generators or task.sharing > Sharing.NONE):
+            with_random = "random" in task.global_generators or task.sharing > Sharing.NONE
             global_seeds = np.random.SeedSequence(seeds[0]).generate_state(size).tolist()
-        vector = VectorEnv(maker, task.spec, global_seeds, self._processes(size))
+            generators = [GlobalGenerators(seed, with_random) for seed in global_seeds]
+        vector = VectorEnv(maker, task.spec, generators, self._processes(size))
         stack.callback(vector.close)
         vector.call(
             "open", {index: seed if task.seeded_at_creation else 0 for index, seed in enumerate(seeds)}

@@ -18,6 +18,7 @@ from steadyq.envs.actions import action_table, agent_action, env_actions, for_st
 from steadyq.envs.reading import ObservationReader
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.errors import InputError
+from steadyq.nn.calls import jit_with
 from steadyq.nn.joint_view import as_deployed
 from steadyq.nn.network import QNetwork, abstract_q_function
 from steadyq.nn.q_function import QFunction
@@ -77,9 +78,8 @@ class Policy:
         self.q_function = as_deployed(self.network)
         self.spec, self._reader = self.q_function.spec, ObservationReader(self.q_function.spec)
         self.has_memory = not settings.is_tabular and settings.window > 1
-        # With its weights compiled in, a call is cheaper.
-        self._q_values = jax.jit(lambda batch: self.q_function(batch))
-        self._greedy_step = jax.jit(lambda memory, batch: self.q_function.greedy_step(memory, batch))
+        self._q_values = jit_with(type(self.q_function).__call__, self.q_function)
+        self._greedy_step = jit_with(type(self.q_function).greedy_step, self.q_function)
         self._stored = weights, all_seeds, td_error
         self._uncertainty = Sources(
             self.network,

@@ -186,8 +186,9 @@ def load(path: str | os.PathLike[str]) -> Results:
 def _ranked_runs(metrics: pd.DataFrame) -> list[tuple[str, int]]:
     """Rank the runs that did not diverge by their last evaluation, and ties by their mean evaluation."""
     by_run = metrics.groupby(["method", "seed"])
-    final = by_run.last().assign(whole_curve=by_run.eval_return.mean()).query("not diverged")
-    return list(final.sort_values(["eval_return", "whole_curve"], ascending=False, kind="stable").index)
+    final, whole_curve = by_run[["eval_return", "diverged"]].last(), by_run.eval_return.mean()
+    order = np.lexsort([-whole_curve.to_numpy(), -final.eval_return.to_numpy()])
+    return final.index[order[~final.diverged.to_numpy()[order]]].tolist()
 
 
 def _grid_values(gamma: float) -> np.ndarray:

@@ -46,7 +46,7 @@ class Evaluator:
         self._time_limit = task.time_limit or 0
         self._optimal_values = jax.device_put(task.optimal_values(settings))
         self._previous_step = histories[0].evaluated_step
-        self._initial = None if self._previous_step else self.snapshot(0).networks
+        self._initial = None if self._previous_step else _copy(driver.state.agent.network)
 
     def snapshot(self, step: int) -> Snapshot:
         return _snapshot(self._settings, self._driver.state.agent, step)
@@ -144,12 +144,18 @@ def _policy_arrays(settings: Settings, states: AgentState) -> Weights:
 
 
 @jax.jit
+def _copy(networks: QFunction) -> QFunction:
+    """Training overwrites the arrays of its state."""
+    return jax.tree.map(jnp.copy, networks)
+
+
+@jax.jit
 def _snapshot(settings: Settings, states: AgentState, step: Array) -> Snapshot:
     def metrics(state: AgentState) -> dict[str, Array]:
         _, key = jax.random.split(Stream.EVALUATION.key(state.seed, step))
         return build_agent(settings, state.network.spec).metrics(state, key)
 
-    return Snapshot(jax.tree.map(jnp.copy, states.network), batch_map(metrics, states))
+    return Snapshot(_copy(states.network), batch_map(metrics, states))
 
 
 @jax.jit

@@ -8,7 +8,7 @@ updates while the next steps are collected.
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -23,6 +23,7 @@ from steadyq.agent.replay import Transition
 from steadyq.config.settings import Settings
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
+from steadyq.nn.calls import jit_on_leaves, jit_with
 from steadyq.nn.memory import Memory
 from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
@@ -52,8 +53,8 @@ class SyncedAgent:
         state = _init(settings, task.spec, np.array([seed], np.uint32), weights, task.demonstrations)
         floats, settings_layout = jax.tree.flatten(settings)
         self._floats, self._layout = jnp.array(floats, jnp.float32), jax.tree.structure(state)
-        self._act = _jit_on_leaves(_act, settings_layout, jax.tree.structure(state.actor))
-        self._learn = _jit_on_leaves(_learn, settings_layout, self._layout, donate=1)
+        self._act = jit_on_leaves(_act, settings_layout, jax.tree.structure(state.actor))
+        self._learn = jit_on_leaves(_learn, settings_layout, self._layout, donate=1)
         self.initial_network: QFunction = _only_seed(state.network)
         self._set_state(state)
 
@@ -93,28 +94,13 @@ class SyncedAgent:
 
 def greedy_step(networks: QFunction) -> Callable[[Memory | None, Observation], tuple[Array, Memory | None]]:
     """A function that gives a row for each observation: the greedy action and its Q-value."""
-    leaves, layout = jax.tree.flatten(_only_seed(networks))
-    return partial(_jit_on_leaves(_greedy, layout), leaves)
+    return jit_with(_greedy, _only_seed(networks))
 
 
 def _finished(actor: Leaves) -> Future[Leaves]:
     future = Future[Leaves]()
     future.set_result(actor)
     return future
-
-
-@cache
-def _jit_on_leaves(
-    function: Callable[..., Any], *layouts: Any, donate: int | None = None
-) -> Callable[..., Any]:
-    """`jit`, with the first arguments given as their leaves. Flattening them would cost more than acting."""
-
-    def call(*arguments: Any) -> Any:
-        return function(
-            *map(jax.tree.unflatten, layouts, arguments, strict=False), *arguments[len(layouts) :]
-        )
-
-    return jax.jit(call, donate_argnums=donate)
 
 
 @partial(jax.jit, static_argnames="spec")

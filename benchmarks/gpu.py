@@ -1,7 +1,7 @@
 """steadyq beside its peers on one GPU, each in a process of its own that has all the cores.
 
 Needs one environment with everything: pip install ".[cuda,gymnax,atari]" flashbax minatar stable-baselines3
-To try it without a GPU: --device cpu --steps 1100 --seeds 2 --rounds 1
+To try it without a GPU: --device cpu --steps 1100 --solving-steps 2000 --seeds 2 --rounds 1
 """
 
 import argparse
@@ -10,21 +10,27 @@ import os
 import subprocess
 import sys
 from importlib.metadata import version
+from itertools import product
 from statistics import median
 
 from timing import ALL_CORES, start_peer
 
 LIBRARIES = ["steadyq", "jax", "flax", "optax", "gymnax", "flashbax", "stable-baselines3", "torch", "ale-py"]
 SB3_STEPS, PONG_STEPS = 3_000, 5_000
+SOLVED = 475
 
 
-def rates(request, script, steps, seeds, *options, **variables):
-    """A rate for each round. One more round comes first, to compile and to warm the card, and is dropped."""
+def reports(request, script, steps, seeds, *options, **variables):
+    """One for each round. Another round comes first, to compile and to warm the card, and is dropped."""
     options = [*options, "--rounds", str(1 + request.rounds), "--device", request.device]
     process = start_peer(sys.executable, script, steps, options, range(seeds), ALL_CORES, **variables)
     lines = process.communicate()[0].splitlines()
     assert process.returncode == 0, script
-    return [report["updates"] / report["seconds"] for report in map(json.loads, lines[-request.rounds :])]
+    return list(map(json.loads, lines[-request.rounds :]))
+
+
+def rates(*work, **variables):
+    return [report["updates"] / report["seconds"] for report in reports(*work, **variables)]
 
 
 def print_head(unit):
@@ -47,6 +53,19 @@ def cartpole(request):
             print_row(seeds, name, theirs, ours)
 
 
+def solving(request):
+    """The default beside PPO as purejaxrl ships it, with ten times the steps."""
+    print("\n| Seeds | | Steps | Solved | Seconds | Per solved seed |\n|---|---|---|---|---|---|")
+    steps = request.solving_steps
+    contenders = ("`steady`", "steadyq_batch", steps), ("purejaxrl-style PPO", "plain_ppo", 10 * steps)
+    for seeds, (name, script, steps) in product(request.seeds, contenders):
+        rounds = reports(request, script, steps, seeds, "--vmap")
+        seconds = median(each["seconds"] for each in rounds)
+        solved = sum(score >= SOLVED for score in rounds[0]["scores"])
+        costs = f"{seconds:.2f} | " + (f"{seconds / solved:.3g}" if solved else "–")
+        print(f"| {seeds:,} | {name} | {steps:,} | {solved:,} | {costs} |", flush=True)
+
+
 def sb3(request):
     """It trains seeds one after another, so one short run gives its rate."""
     theirs = rates(request, "sb3_dqn", min(request.steps, SB3_STEPS), 1)
@@ -63,11 +82,12 @@ def pong(request):
 
 
 def main():
-    parts = {part.__name__: part for part in (cartpole, sb3, pong)}
+    parts = {part.__name__: part for part in (cartpole, solving, sb3, pong)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--steps", type=int, default=20_000, help="the first 1,000 make no updates")
+    parser.add_argument("--solving-steps", type=int, default=50_000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 128, 1_024], help="counts, on CartPole")
     parser.add_argument("--rounds", type=int, default=3)
     request = parser.parse_args()

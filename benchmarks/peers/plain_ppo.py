@@ -105,4 +105,4 @@ def score(weights):
     return jax.lax.scan(act, (reset(keys[0], env_params), jnp.ones(100, bool)), keys[1:])[1].sum(0).mean()
 
 
-work.report_solving(work.compiled_for_seeds(request, train), score)
+work.report_solving(request, work.compiled_for_seeds(request, train), score)

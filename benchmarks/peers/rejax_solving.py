@@ -76,4 +76,4 @@ def score(trained):
     return evaluate(greedy, jax.random.PRNGKey(0), algorithm.env, algorithm.env_params, 100, limit)[1].mean()
 
 
-work.report_solving(work.compiled_for_seeds(request, train), score)
+work.report_solving(request, work.compiled_for_seeds(request, train), score)

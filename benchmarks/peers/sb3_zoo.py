@@ -68,4 +68,4 @@ def score(model):
 
 
 train(0, 1_100)  # PyTorch imports much at its first update
-work.report_solving(lambda: [train(seed, request.steps) for seed in request.seeds], score)
+work.report_solving(request, lambda: [train(seed, request.steps) for seed in request.seeds], score)

@@ -44,12 +44,15 @@ def report(request, seconds):
     print(json.dumps({"updates": updates, "seconds": seconds}))
 
 
-def report_solving(train, score):
-    """The CPU seconds that `train` takes, and the score of each policy that it returns."""
-    start = time.process_time()
-    trained = train()
-    seconds = time.process_time() - start
-    print(json.dumps({"scores": [float(score(each)) for each in trained], "cpu_seconds": seconds}))
+def report_solving(request, train, score):
+    """The seconds that `train` takes in each round, and the score of each policy that it returns."""
+    scores = None
+    for _ in range(request.rounds):
+        start, cpu_start = time.perf_counter(), time.process_time()
+        trained = train()
+        times = {"seconds": time.perf_counter() - start, "cpu_seconds": time.process_time() - cpu_start}
+        scores = scores or [float(score(each)) for each in trained]
+        print(json.dumps({"scores": scores} | times))
 
 
 def compiled_for_seeds(request, train):

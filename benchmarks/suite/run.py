@@ -8,6 +8,7 @@ import argparse
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import steadyq
@@ -15,8 +16,8 @@ from benchmarks.suite.studies import HALVES, HERE, RESULTS, read_study
 
 RUNS = Path("runs/suite")
 SOLVED = 0.9
-VARIANTS = "ablation", "updates"
-TASKS = pd.DataFrame({label: task for half in HALVES for label, task in read_study(half)["envs"].items()}).T
+VARIANTS = "ablation", "ablation-more", "updates"
+TASKS = {label: task for half in HALVES for label, task in read_study(half)["envs"].items()}
 
 
 def final_scores(study, name):
@@ -35,8 +36,8 @@ def saved(scores, name):
     return scores
 
 
-def shares(scores):
-    random, reference = (scores.env.map(TASKS.score_range.str[end]).astype(float) for end in (0, 1))
+def shares(scores, tasks=TASKS):
+    random, reference = np.transpose([tasks[label]["score_range"] for label in scores.env])
     return (scores.score - random) / (reference - random)
 
 
@@ -55,7 +56,7 @@ def summary(scores):
 def beside_ppo(scores):
     ours, ppo = summary(scores), summary(pd.read_csv(RESULTS / "sb3-ppo.csv"))
     table = ours.join(ppo[["Solved", "Mean"]], suffixes=("", ", PPO"))
-    table.insert(0, "Steps", TASKS.steps.map("{:,}".format))
+    table.insert(0, "Steps", [f"{TASKS[label]['steps']:,}" for label in table.index])
     print_table(table.reset_index(names="Task"))
     shortfall = (1 - table[["Mean", "Mean, PPO"]]).dropna().clip(lower=0).mean()
     print("\nThe mean shortfall is {:.3f}, and PPO's {:.3f}.\n".format(*shortfall))
@@ -63,11 +64,17 @@ def beside_ppo(scores):
 
 def compare_variants(name):
     study = read_study("tuning") | tomllib.loads((HERE / f"{name}.toml").read_text())
+    study["envs"] = {label: TASKS[label] for label in study.pop("suite_tasks", ())} | study["envs"]
     share = study.pop("share_of_steps", 1)
     for task in study["envs"].values():
         task["steps"] = round(share * task["steps"])
     scores = saved(final_scores(study, name), name)
-    table = shares(scores).groupby([scores.method, scores.env], sort=False).mean().unstack(sort=False)
+    table = (
+        shares(scores, study["envs"])
+        .groupby([scores.method, scores.env], sort=False)
+        .mean()
+        .unstack(sort=False)
+    )
     print_table(table.assign(Mean=table.mean(axis=1)).reset_index(names=""))
 
 

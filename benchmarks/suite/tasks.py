@@ -29,11 +29,15 @@ class Task(gym.Env):
 class Bandit(Task):
     """One choice of four offers. Three of a customer's 20 features matter, and noise has an SD of 2."""
 
-    observation_space, action_space = spaces.Box(-np.inf, np.inf, (20,)), spaces.Discrete(4)
+    action_space = spaces.Discrete(4)
     EFFECTS = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [-0.6, -0.6, -0.6]])
 
+    def __init__(self, noisy=True, features=20):
+        super().__init__(noisy)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (features,))
+
     def start(self):
-        self.state = self.np_random.normal(size=20)
+        self.state = self.np_random.normal(size=self.observation_space.shape)
 
     def move(self, action):
         return self.EFFECTS[action] @ self.state[:3], self.np_random.normal(0, 2), True

@@ -1,6 +1,7 @@
 import os
 import sys
 from contextlib import ExitStack
+from itertools import takewhile
 from pathlib import Path
 
 import jax
@@ -53,8 +54,8 @@ def elsewhere(tmp_path, monkeypatch):
 def in_this_process(monkeypatch):
     """Runs train one after another without workers, which take seconds to start."""
 
-    def execute(self, jobs, listener):
-        for job in jobs:
+    def execute(self, jobs, listener, goes_on):
+        for job in takewhile(lambda _: goes_on(), jobs):
             yield job, job.run(lambda event: listener([event]))
 
     monkeypatch.setattr("steadyq.executors.local.LocalExecutor.execute", execute)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from steadyq.executors import cpu
-from steadyq.executors.job import Outcome
+from steadyq.executors.job import Outcome, in_order
 
 
 @given(sizes=st.lists(st.integers(1, 9), min_size=1, max_size=6), cores=st.integers(1, 4), order=st.randoms())
@@ -19,7 +19,9 @@ def test_workers_share_an_experiment_only_once_all_others_have_started(sizes, co
         def __init__(self, *_, **__):
             queues[self] = []
 
-        def submit(self, _, job, cores):
+        def submit(self, function, job=None, cores=None):
+            if function is int:
+                return None
             submitted.append((self, job))
             queues[self].append(Future())
             return queues[self][-1]
@@ -38,9 +40,20 @@ def test_workers_share_an_experiment_only_once_all_others_have_started(sizes, co
         patch.setattr(cpu.loky, "ProcessPoolExecutor", Process)
         patch.setattr("steadyq.executors.job.wait", lambda *_, **__: None)
         patch.setattr(cpu.CpuExecutor, "capacity", lambda *_: cores)
-        finished = [each for each, _ in cpu.CpuExecutor(1e9).execute(jobs, finish_one)]
+        finished = [each for each, _ in cpu.CpuExecutor(1e9).execute(jobs, finish_one, lambda: True)]
 
     assert sorted(each.to_bytes() for each in finished) == [each.to_bytes() for each in jobs]
     first_worker = {}
     for worker, (method, _) in submitted:
         assert first_worker.setdefault(method, worker) is worker or len(first_worker) == len(sizes)
+
+
+def test_jobs_under_way_finish_after_a_study_has_given_up():
+    futures, finished = {name: Future() for name in "abc"}, []
+
+    def finish_next():
+        futures["ab"[len(finished)]].set_result(Outcome())
+
+    for job, _ in in_order(futures.get, "abc", 2, finish_next, lambda: not finished):
+        finished.append(job)
+    assert finished == ["a", "b"]

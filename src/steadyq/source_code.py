@@ -28,9 +28,12 @@ def digests(roots: Iterable[Any]) -> Digests:
     return {name: digest("".join(sorted(found))) for name, found in sorted(by_name.items()) if found}
 
 
-def modules_used(roots: Iterable[Any]) -> set[str]:
-    """The user's modules that this code reaches, and the libraries that those parts of them call."""
-    return {module for module, _ in _code_used(roots)}
+def mentions(roots: Iterable[Any], library: ModuleType) -> bool:
+    """Whether the user's code behind these roots names this module, or anything that it imports from it."""
+    return any(
+        module == library.__name__ or getattr(sys.modules.get(module), "__dict__", {}).get(name) is library
+        for module, name in _code_used(roots)
+    )
 
 
 def digest(text: str) -> str:

@@ -81,7 +81,7 @@ def test_runs_that_finish_while_a_study_stops_are_kept(stop):
         if stop:
             raise stop
 
-    outcomes = job.in_order(futures.get, ["bad", "good"], 2, meanwhile)
+    outcomes = job.in_order(futures.get, ["bad", "good"], 2, meanwhile, lambda: True)
     assert next(outcomes) == ("good", job.Outcome(["a run"]))
     with pytest.raises(KeyboardInterrupt if stop else MemoryError):
         next(outcomes)

@@ -116,7 +116,7 @@ def test_pong_runs_through_evaluation_resume_and_export(tmp_path, monkeypatch):
     def stop(*_):
         raise KeyboardInterrupt
 
-    def stop_after_a_checkpoint(self, jobs, listener):
+    def stop_after_a_checkpoint(self, jobs, *_):
         (job,) = jobs
         save = Checkpoints.save
         monkeypatch.setattr(Checkpoints, "save", lambda *given: stop(save(*given)))

@@ -154,7 +154,7 @@ def test_each_method_keeps_its_own_teacher_when_it_is_resumed(tmp_path, monkeypa
     def always(action):
         return lambda observation: action
 
-    def note_and_stop(self, jobs, listener):
+    def note_and_stop(self, jobs, *_):
         shown = [job.experiment.task.demonstrations for job in jobs]
         assert [set(x.action[~x.non_greedy].tolist()) for x in shown] == [{1}, {2}]
         raise InterruptedError

@@ -142,10 +142,18 @@ class RarelyRandom(Clock):
         return super().step(action)
 
 
-def test_copies_get_their_own_random_module_if_the_code_names_it():
-    assert open_task(RarelyRandom, tabular()).global_generators == {"numpy", "random"}
-    assert open_task(Clock, tabular()).global_generators == {"numpy"}
-    assert open_task("Blackjack-v1", tabular()).global_generators == set()
+class WithDefaultGenerator(Clock):
+    def __init__(self, rng=None):
+        super().__init__()
+        self.draw = lambda: rng or random
+
+
+@pytest.mark.parametrize(
+    ("env", "uses"), [(RarelyRandom, True), (WithDefaultGenerator, True), (Clock, False)]
+)
+def test_copies_get_their_own_random_module_if_the_code_names_it(env, uses):
+    task = open_task(env, tabular())
+    assert task.uses_global_generators and task.uses_random_module == uses
 
 
 def children():

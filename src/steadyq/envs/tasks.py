@@ -1,6 +1,7 @@
 """Opens and tests an environment once, so that its faults are reported before training."""
 
 import json
+import random
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from steadyq.envs.spaces import EnvSpec
 from steadyq.envs.table import Table
 from steadyq.envs.wrappers import layers
 from steadyq.errors import InputError, blame, unknown
-from steadyq.source_code import Digests, digest, digests, modules_used
+from steadyq.source_code import Digests, digest, digests, mentions
 from steadyq.streams import Stream
 
 STEPS_TO_FIND_KEYS = 2_000
@@ -47,7 +48,8 @@ class Task(NamedTuple):
     episodes_per_step: float = 0  # measured in random play
     seconds_per_step: float = 0
     seeded_at_creation: bool = False  # so each copy is created under another seed
-    global_generators: frozenset[str] = frozenset()  # those that it may use: "random" and "numpy"
+    uses_global_generators: bool = False  # True also if that cannot be ruled out
+    uses_random_module: bool = False  # a state of it for each copy costs as much as a fast step
     copyable_episode: int | None = None  # a training episode's steps, if known and if copies do no harm
     demonstrations: Any = None  # transitions that the agent starts from
 
@@ -88,7 +90,8 @@ def open_task(source: Source, settings: TaskSettings) -> Task:
         reward_threshold=other.reward_threshold,
         sharing=max(task.sharing, other.sharing),
         copyable_episode=other.copyable_episode and task.copyable_episode,
-        global_generators=task.global_generators | other.global_generators,
+        uses_global_generators=task.uses_global_generators or other.uses_global_generators,
+        uses_random_module=task.uses_random_module or other.uses_random_module,
         identity=task.identity and other.identity and other.identity.with_training(task.identity),
     )
 
@@ -112,8 +115,8 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
             model, ceiling, sharing = env.model() if has_states else None, env.ceiling(), Sharing.NONE
         else:
             model, ceiling = published_model(gym_env), None
-        roots = [definition, env, gym_env.env.unwrapped, *layers(gym_env.env)]
-        limit, (code, modules) = gym_env.time_limits.steps or 0, _code_of(roots, gym_env.env.unwrapped.spec)
+        roots = _roots(definition, env, gym_env)
+        limit, code = gym_env.time_limits.steps or 0, _code_of(roots, gym_env.env.unwrapped.spec)
     identity = Identity((repeatable.checksums() if repeatable else {}) | {"time limit": (limit, limit)}, code)
     episodes_per_step = float(np.count_nonzero(rollout.ends) / len(rollout.ends))
     episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
@@ -144,7 +147,10 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         seconds_per_step=rollout.seconds_per_step,
         seeded_at_creation=seeded_at_creation,
         copyable_episode=episode if compiled or copies_freely else None,
-        global_generators=_global_generators(rollout.uses_global_generators, bool(code), modules),
+        # The user's own code may use them in a rare event, which the probe would miss.
+        uses_global_generators=rollout.uses_global_generators or bool(code),
+        uses_random_module=rollout.uses_global_generators
+        or mentions([*roots, *filter(callable, kwargs.values())], random),
     )
 
 
@@ -187,24 +193,20 @@ def _one_step(env: JaxEnv) -> None:
     observe(env, spec, state)
 
 
-def _global_generators(seen_in_use: bool, is_users: bool, modules: set[str]) -> frozenset[str]:
-    """The user's own code may use them in a rare event, which the probe would miss.
-
-    Giving each copy its own `random` costs as much as a fast step, so the code must name that module.
-    """
-    used = {"numpy": is_users, "random": "random" in modules}
-    return frozenset(name for name in used if seen_in_use or used[name])
+def _roots(definition: object, env: gym.Env | JaxEnv, gym_env: GymEnv) -> list[Any]:
+    """The objects whose code makes the task."""
+    core = gym_env.env.unwrapped
+    return [definition, env, core, *layers(gym_env.env), core.spec and core.spec.entry_point]
 
 
-def _code_of(roots: list[Any], spec: gym.envs.registration.EnvSpec | None) -> tuple[Digests, set[str]]:
-    """The hashes of the user's code, and the modules that it uses."""
-    code = digests(roots := [*roots, spec and spec.entry_point])
+def _code_of(roots: list[Any], spec: gym.envs.registration.EnvSpec | None) -> Digests:
+    code = digests(roots)
     if code and spec and spec.id in gym.registry:
         arguments = json.dumps(
             gym.registry[spec.id].kwargs, skipkeys=True, default=lambda x: type(x).__name__
         )
         code[f"the registration of {spec.id}"] = digest(arguments)
-    return code, modules_used(roots)
+    return code
 
 
 def _check_info_keys(gym_env: GymEnv, info_keys: tuple[str, ...]) -> None:

@@ -60,7 +60,8 @@ class GlobalGenerators:
     """One copy's own state of the global generators, so that its draws don't depend on its neighbours."""
 
     def __init__(self, seed: int, with_random: bool):
-        self._numpy, self._python = np.random.MT19937(seed), with_random and random.Random(seed).getstate()
+        self._numpy = np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate() if with_random else None
 
     def call(self, function: Callable[[Any], Any], argument: Any) -> Any:
         outer = mtrand.get_bit_generator()

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -19,11 +20,12 @@ from loky.backend import get_context
 from loky.process_executor import TerminatedWorkerError
 
 from steadyq.errors import RunError
-from steadyq.executors.job import Job, Listener, Outcome, Outcomes, Pending, as_completed, drain
+from steadyq.executors.job import GoesOn, Job, Listener, Outcome, Outcomes, Pending, as_completed, drain
 from steadyq.executors.memory import ENV_PROCESS_BYTES, WORKER_BYTES, available_bytes, how_many_fit, run_bytes
 from steadyq.store.manifest import Experiment
 from steadyq.workers import WORKER_ENVIRONMENT
 
+FILES_OF_A_WORKER = 8  # its pipes, in the parent
 Waiting = dict[tuple[str, str], deque[Job]]  # by experiment
 
 
@@ -57,7 +59,7 @@ class CpuExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return 1
 
-    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener, goes_on: GoesOn) -> Outcomes:
         try:
             for capacity, group in groupby(jobs, lambda job: self.capacity(job.experiment)):
                 waiting: Waiting = {}
@@ -65,7 +67,7 @@ class CpuExecutor:
                     waiting.setdefault(job.experiment.key, deque()).append(job)
                 self._resize(min(capacity, sum(map(len, waiting.values()))))
                 poll = partial(drain, self._events, listener)
-                yield from as_completed(partial(self._submit_more, waiting), poll)
+                yield from as_completed(partial(self._submit_more, waiting), poll, goes_on)
         except TerminatedWorkerError as error:
             raise RunError("a worker process died: its environment crashed it, or memory ran out") from error
 
@@ -99,6 +101,9 @@ class CpuExecutor:
         if cores > 1:
             spare_bytes = self._memory / len(self._workers) - WORKER_BYTES - run_bytes(job.experiment)
             cores = max(min(cores, int(spare_bytes // (2 * ENV_PROCESS_BYTES))), 1)
+        if not worker.submitted:
+            # loky watches a process that it restarts only from the next call on, and would miss its death.
+            worker.process.submit(int)
         worker.submitted.append(worker.process.submit(_run, job.to_bytes(), cores))
         return {worker.submitted[-1]: job}
 
@@ -108,8 +113,17 @@ class CpuExecutor:
         self.close()
         # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
+        _allow_open_files(256 + FILES_OF_A_WORKER * workers)
         self._events = get_context().Queue()
         self._workers = [Worker(self._events) for _ in range(workers)]
+
+
+def _allow_open_files(count: int) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(count, hard)), hard))
 
 
 _events: Any = None  # in a worker, the queue of progress events

@@ -13,7 +13,7 @@ import jax
 import loky
 
 from steadyq.errors import RunError
-from steadyq.executors.job import Job, Listener, Outcome, Outcomes, ProgressEvent, drain, in_order
+from steadyq.executors.job import GoesOn, Job, Listener, Outcome, Outcomes, ProgressEvent, drain, in_order
 from steadyq.executors.memory import available_bytes, how_many_fit
 from steadyq.store.manifest import Experiment
 
@@ -42,7 +42,7 @@ class GpuExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return math.ceil(min(self.capacity(experiment), runs) / len(self.devices))
 
-    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener, goes_on: GoesOn) -> Outcomes:
         idle, events, stopped = list(reversed(self.devices)), SimpleQueue[ProgressEvent](), threading.Event()
 
         def emit(event: ProgressEvent) -> None:
@@ -62,7 +62,9 @@ class GpuExecutor:
         with ThreadPoolExecutor(len(self.devices)) as threads:
             try:
                 poll = partial(drain, events, listener)
-                yield from in_order(lambda job: threads.submit(run, job), jobs, len(self.devices), poll)
+                yield from in_order(
+                    lambda job: threads.submit(run, job), jobs, len(self.devices), poll, goes_on
+                )
             finally:
                 stopped.set()
 

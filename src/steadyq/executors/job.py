@@ -111,6 +111,7 @@ class Job(NamedTuple):
 
 
 Outcomes = Generator[tuple[Job, Outcome]]
+GoesOn = Callable[[], bool]  # once it is false, no job is started, and those under way finish
 
 
 class Executor(Protocol):
@@ -122,7 +123,7 @@ class Executor(Protocol):
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         """The largest number of seeds in one job, given the study's total number of runs."""
 
-    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener, goes_on: GoesOn) -> Outcomes:
         """Yields each job as it finishes."""
 
     def close(self) -> None: ...
@@ -131,10 +132,12 @@ class Executor(Protocol):
 Pending = dict[Future[Outcome], Job]
 
 
-def as_completed(submit_more: Callable[[Pending], Pending], poll: Callable[[], None]) -> Outcomes:
+def as_completed(
+    submit_more: Callable[[Pending], Pending], poll: Callable[[], None], goes_on: GoesOn
+) -> Outcomes:
     """Yields jobs until none is pending. Those that succeeded are yielded before any error is raised."""
     pending: Pending = {}
-    while pending := pending | submit_more(pending):
+    while pending := pending | (submit_more(pending) if goes_on() else {}):
         stop: BaseException | None = None
         try:
             wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
@@ -152,7 +155,11 @@ def as_completed(submit_more: Callable[[Pending], Pending], poll: Callable[[], N
 
 
 def in_order(
-    submit: Callable[[Job], Future[Outcome]], jobs: Iterable[Job], limit: int, poll: Callable[[], None]
+    submit: Callable[[Job], Future[Outcome]],
+    jobs: Iterable[Job],
+    limit: int,
+    poll: Callable[[], None],
+    goes_on: GoesOn,
 ) -> Outcomes:
     """Keeps up to `limit` jobs submitted, and tries those that did not fit again in smaller batches."""
     waiting = deque(jobs)
@@ -161,8 +168,8 @@ def in_order(
         due = [waiting.popleft() for _ in range(min(limit - len(pending), len(waiting)))]
         return {submit(job): job for job in due}
 
-    for job, outcome in as_completed(submit_more, poll):
-        waiting.extendleft(job._replace(seeds=seeds) for seeds in outcome.retry)
+    for job, outcome in as_completed(submit_more, poll, goes_on):
+        waiting.extendleft(job._replace(seeds=seeds) for seeds in reversed(outcome.retry))
         if not outcome.retry:
             yield job, outcome
 

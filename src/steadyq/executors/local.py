@@ -7,7 +7,7 @@ import jax
 
 from steadyq.executors.cpu import CpuExecutor
 from steadyq.executors.gpu import GpuExecutor, suits_gpu
-from steadyq.executors.job import Job, Listener, Outcomes
+from steadyq.executors.job import GoesOn, Job, Listener, Outcomes
 from steadyq.store.manifest import Experiment
 
 
@@ -25,9 +25,9 @@ class LocalExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return self._executor(experiment).seeds_per_job(experiment, runs)
 
-    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener, goes_on: GoesOn) -> Outcomes:
         for executor, group in groupby(jobs, lambda job: self._executor(job.experiment)):
-            yield from executor.execute(group, listener)
+            yield from executor.execute(group, listener, goes_on)
 
     def close(self) -> None:
         self.cpu.close()

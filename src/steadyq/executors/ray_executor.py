@@ -23,7 +23,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from steadyq.errors import InputError, RunError, describe
 from steadyq.executors.cpu import disable_async_dispatch
 from steadyq.executors.gpu import GpuExecutor, run_or_split, suits_gpu
-from steadyq.executors.job import Job, Listener, Outcome, Outcomes, ProgressEvent, in_order
+from steadyq.executors.job import GoesOn, Job, Listener, Outcome, Outcomes, ProgressEvent, in_order
 from steadyq.executors.memory import WORKER_BYTES, how_many_fit, run_bytes
 from steadyq.executors.ray_connection import connect
 from steadyq.store.checkpoints import Checkpoints
@@ -66,7 +66,7 @@ class RayExecutor:
     def seeds_per_job(self, experiment: Experiment, runs: int) -> int:
         return math.ceil(runs / self._gpus) if self._on_gpu(experiment) and experiment.compiled else 1
 
-    def execute(self, jobs: Iterable[Job], listener: Listener) -> Outcomes:
+    def execute(self, jobs: Iterable[Job], listener: Listener, goes_on: GoesOn) -> Outcomes:
         asked, asked_at = self._coordinator.collect.remote(), time.monotonic()
 
         def poll() -> None:
@@ -79,7 +79,7 @@ class RayExecutor:
 
         limit = max(FEWEST_SUBMITTED, 2 * self._cores)
         try:
-            yield from in_order(self._submit, jobs, limit, poll)
+            yield from in_order(self._submit, jobs, limit, poll, goes_on)
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, InputError | RunError):
                 raise error.cause from None

@@ -20,7 +20,7 @@ from steadyq.store.records import Records
 from steadyq.store.results import Results
 from steadyq.watchdog import watchdog
 
-MAX_FAILURES = 3  # a study stops if so many of its first jobs fail before any run has finished
+MAX_FAILURES = 3  # no further job is started if so many of the first fail before any run has finished
 
 
 @contextmanager
@@ -99,9 +99,13 @@ class Runner:
     def _train(self, records: Records, jobs: Sequence[Job]) -> None:
         failures, any_finished = list[RunError](), False
         not_failed = {(job.experiment.key, job.seeds[0]) for job in jobs[:MAX_FAILURES]}
+
+        def goes_on() -> bool:
+            return any_finished or bool(not_failed) or len(failures) < MAX_FAILURES
+
         with (
             ProgressReporter(jobs, list(self._callbacks(records)), self.quiet) as reporter,
-            closing(self.executor.execute(jobs, reporter.update)) as outcomes,
+            closing(self.executor.execute(jobs, reporter.update, goes_on)) as outcomes,
         ):
             for job, (runs, failure, _) in outcomes:
                 for run in runs:
@@ -115,8 +119,6 @@ class Runner:
                     if len(failures) == 1 and len(jobs) > 1:
                         warn(f"Continuing without one run. {failure}", self.quiet)
                     not_failed.discard((job.experiment.key, job.seeds[0]))
-                    if not not_failed and not any_finished:
-                        break
             reporter.update([])
         if len(failures) > 1:
             failures[0].add_note(f"{len(failures) - 1} more failed, the last with: {failures[-1]}")

@@ -1,13 +1,13 @@
 """Compiled calls that are cheap enough to make at every step."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 
 
-@cache
+@lru_cache(maxsize=64)
 def jit_on_leaves(
     function: Callable[..., Any], *layouts: Any, donate: int | None = None
 ) -> Callable[..., Any]:

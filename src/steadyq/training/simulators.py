@@ -53,8 +53,8 @@ class Simulators:
     def _vector(self, stack: ExitStack, maker: Maker, size: int) -> VectorEnv:
         task, seeds = self._task, [next(self._seeds) for _ in range(size)]
         generators: Sequence[GlobalGenerators | None] = [None] * size
-        if self._sizes[0] > 1 and (task.global_generators or task.sharing > Sharing.NONE):
-            with_random = "random" in task.global_generators or task.sharing > Sharing.NONE
+        with_random = task.uses_random_module or task.sharing > Sharing.NONE
+        if self._sizes[0] > 1 and (task.uses_global_generators or with_random):
             global_seeds = np.random.SeedSequence(seeds[0]).generate_state(size).tolist()
             generators = [GlobalGenerators(seed, with_random) for seed in global_seeds]
         vector = VectorEnv(maker, task.spec, generators, self._processes(size))

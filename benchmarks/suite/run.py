@@ -69,13 +69,10 @@ def compare_variants(name):
     for task in study["envs"].values():
         task["steps"] = round(share * task["steps"])
     scores = saved(final_scores(study, name), name)
-    table = (
-        shares(scores, study["envs"])
-        .groupby([scores.method, scores.env], sort=False)
-        .mean()
-        .unstack(sort=False)
-    )
-    print_table(table.assign(Mean=table.mean(axis=1)).reset_index(names=""))
+    cells = shares(scores, study["envs"]).groupby([scores.method, scores.env], sort=False)
+    table, errors = cells.mean().unstack(sort=False), cells.sem().unstack(sort=False)
+    error = (errors**2).sum(axis=1) ** 0.5 / errors.shape[1]
+    print_table(table.assign(Mean=table.mean(axis=1), SE=error).reset_index(names=""))
 
 
 if __name__ == "__main__":

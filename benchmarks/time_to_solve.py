@@ -11,6 +11,7 @@ from solve_rates import TASKS
 from timing import run_parts, run_peer
 
 SEEDS = range(1_100, 1_110)
+SLOW_SEEDS = SEEDS[:4]  # for runs that take ten minutes each
 COMPILED = "CartPole-v1", "Acrobot-v1"
 PEERS = {  # the steps that each ships with, and its script
     "purejaxrl-style PPO": (500_000, "plain_ppo"),
@@ -18,7 +19,6 @@ PEERS = {  # the steps that each ships with, and its script
     "rejax's PQN": (524_288, "rejax_solving", "--method", "pqn"),
 }
 BUDGETS = [int(round(10_000 * 2 ** (half / 2), -3)) for half in range(14)]  # 10,000, 14,000, 20,000, ...
-ZOO_SEEDS = SEEDS[:4]  # a run takes up to ten minutes
 ZOO_STEPS = {
     "CartPole-v1": {"ppo": 100_000, "dqn": 50_000},
     "LunarLander-v3": {"ppo": 1_000_000, "dqn": 100_000},
@@ -71,7 +71,8 @@ def gymnasium():
     for env, budgets in ZOO_STEPS.items():
         print_row(env, "`steady`", TASKS[env][0], *measure(env, TASKS[env][0], "steadyq_solving", *backend))
         for method, steps in budgets.items():
-            costs = measure(env, steps, "sb3_zoo", "--method", method, seeds=ZOO_SEEDS)
+            seeds = SEEDS if env == "CartPole-v1" else SLOW_SEEDS
+            costs = measure(env, steps, "sb3_zoo", "--method", method, seeds=seeds)
             print_row(env, f"Stable-Baselines3's {method.upper()}", steps, *costs)
 
 

@@ -13,11 +13,12 @@ from importlib.metadata import version
 from itertools import product
 from statistics import median
 
+from solve_rates import TASKS
+
 from timing import ALL_CORES, start_peer
 
 LIBRARIES = ["steadyq", "jax", "flax", "optax", "gymnax", "flashbax", "stable-baselines3", "torch", "ale-py"]
 SB3_STEPS, PONG_STEPS = 3_000, 5_000
-SOLVED = 475
 
 
 def reports(request, script, steps, seeds, *options, **variables):
@@ -56,12 +57,12 @@ def cartpole(request):
 def solving(request):
     """The default beside PPO as purejaxrl ships it, with ten times the steps."""
     print("\n| Seeds | | Steps | Solved | Seconds | Per solved seed |\n|---|---|---|---|---|---|")
-    steps = request.solving_steps
-    contenders = ("`steady`", "steadyq_batch", steps), ("purejaxrl-style PPO", "plain_ppo", 10 * steps)
+    ours, solved_at = request.solving_steps, TASKS["CartPole-v1"][1]
+    contenders = ("`steady`", "steadyq_batch", ours), ("purejaxrl-style PPO", "plain_ppo", 10 * ours)
     for seeds, (name, script, steps) in product(request.seeds, contenders):
         rounds = reports(request, script, steps, seeds, "--vmap")
         seconds = median(each["seconds"] for each in rounds)
-        solved = sum(score >= SOLVED for score in rounds[0]["scores"])
+        solved = sum(score >= solved_at for score in rounds[0]["scores"])
         costs = f"{seconds:.2f} | " + (f"{seconds / solved:.3g}" if solved else "–")
         print(f"| {seeds:,} | {name} | {steps:,} | {solved:,} | {costs} |", flush=True)
 
@@ -87,7 +88,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--steps", type=int, default=20_000, help="the first 1,000 make no updates")
-    parser.add_argument("--solving-steps", type=int, default=50_000)
+    parser.add_argument("--solving-steps", type=int, default=TASKS["CartPole-v1"][0])
     parser.add_argument("--seeds", type=int, nargs="+", default=[10, 128, 1_024], help="counts, on CartPole")
     parser.add_argument("--rounds", type=int, default=3)
     request = parser.parse_args()

@@ -55,7 +55,7 @@ WORK = {  # the environment, the method, the steps in one round, and any setting
     "`dqn`, width 64": ("CartPole-v1", "dqn", 2_000, {"hidden": [64, 64]}),
     "`dqn`, width 32": ("CartPole-v1", "dqn", 2_000, {"hidden": [32, 32]}),
     "`dqn`, batch 512": ("CartPole-v1", "dqn", 100, {"batch_size": 512}),
-    "`steady`": ("CartPole-v1", "steady", 1_000, {}),
+    "`steady`": ("CartPole-v1", "steady", 8_000, {}),
     "`gaussian`": ("CartPole-v1", "gaussian", 1_000, {}),
     "MinAtar's network": (Screen(10), "dqn", 200, {}),
     "Atari's network": (Screen(84), "dqn", 16, {}),
@@ -69,6 +69,7 @@ REPLACEMENTS = [  # ours, the library's, what to patch, and the work to time
     ("Random keys", "RBG", {"streams._GENERATOR": "unsafe_rbg"}, ["`dqn`", "`gaussian`"]),
     ("`normal`", "`jax.random.normal`", {"nn.dropout.normal": jax.random.normal}, ["`gaussian`"]),
     ("`product`", "`@`", {"nn.layers.product": jnp.matmul}, MLPS),
+    ("`standardize`", "`jax.nn.standardize`", {"nn.layers.standardize": jax.nn.standardize}, ["`steady`"]),
     ("`convolve`", "`lax.conv`", {"nn.convolutions.convolve": lax_convolve}, CONVNETS),
 ]
 

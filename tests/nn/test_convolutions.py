@@ -67,6 +67,17 @@ def test_the_thin_product_is_a_product(sides):
     assert_same_with_gradients(kernels.product, jnp.matmul, *arguments)
 
 
+@pytest.mark.parametrize("shape", [(20, 12), (1, 12), (2, 1), (3, 4, 5)])
+def test_layer_normalisation_standardises_each_row(shape):
+    x = np.random.default_rng(0).normal(1, 2, size=shape)
+    x[0] = 0
+    expected = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+    np.testing.assert_allclose(kernels.standardize(np.float32(x)), expected, atol=1e-5)
+    assert_same_with_gradients(
+        kernels.standardize, lambda x: jax.nn.standardize(x, epsilon=1e-6), np.float32(x)
+    )
+
+
 @pytest.mark.parametrize(("shape", "count"), [((10, 10, 4), 132_566), ((4, 84, 84), 1_684_128 + 513 * 6)])
 def test_the_image_picks_the_published_network(shape, count):
     spec = pixels(*shape)

@@ -6,6 +6,9 @@ from typing import Any
 
 import jax
 
+# XLA orders a CPU's operations for many threads. For one, the order that keeps to the cache is faster.
+ONE_THREAD = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
 
 @lru_cache(maxsize=64)
 def jit_on_leaves(
@@ -18,7 +21,7 @@ def jit_on_leaves(
             *map(jax.tree.unflatten, layouts, arguments, strict=False), *arguments[len(layouts) :]
         )
 
-    return jax.jit(call, donate_argnums=donate)
+    return jax.jit(call, donate_argnums=donate, compiler_options=ONE_THREAD)
 
 
 def jit_with(function: Callable[..., Any], network: Any) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions that are tuned for the CPU. `benchmarks/own_code.py` times them.
+"""Products, layer normalisation and convolutions for the CPU. `benchmarks/own_code.py` times them.
 
 Inside a compiled loop, XLA runs the gradients of `lax.conv` about 20 times slower than outside one.
 So a convolution is a gather of patches and a product, with its gradients written out.
@@ -15,6 +15,7 @@ from jax import Array, lax
 CACHED_FLOATS = 2**19  # patches are made for a few images at a time, so that they stay in the cache
 THIN = 8  # a matrix with a side no longer than this is not worth a library's packing
 LARGE = 2**22  # multiplications
+EPSILON = 1e-6  # added to a variance
 
 
 @jax.custom_vjp
@@ -42,6 +43,34 @@ def _product_gradients(operands: tuple[Array, Array], cotangent: Array) -> tuple
 
 
 product.defvjp(lambda *given: (product(*given), given), _product_gradients)
+
+
+def standardize(x: Array) -> Array:
+    """Layer normalisation. On a CPU, a product with a vector is faster than a mean over each row."""
+    if _on_cpu(x) and x.ndim == 2 and len(x) > 1:
+        return _standardize(x)
+    return jax.nn.standardize(x, epsilon=EPSILON)
+
+
+@jax.custom_vjp
+def _standardize(x: Array) -> Array:
+    return _standardized(x)[0]
+
+
+def _standardized(x: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    x = materialize(x)
+    mean = _row_means(x)
+    scale = materialize(lax.rsqrt(jnp.maximum(_row_means(x * x) - mean * mean, 0) + EPSILON))
+    return (x - mean) * scale, (x, mean, scale)
+
+
+def _standardize_gradient(saved: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array]:
+    x, mean, scale = saved
+    y = (x - mean) * scale
+    return (scale * (cotangent - _row_means(cotangent) - y * _row_means(cotangent * y)),)
+
+
+_standardize.defvjp(_standardized, _standardize_gradient)
 
 
 def convolve(images: Array, weight: Array, bias: Array, kernel: int, stride: int) -> Array:
@@ -108,6 +137,10 @@ def _transposed(x: Array) -> Array:
 
 def _row_sums(x: Array) -> Array:
     return (x @ jnp.ones(x.shape[1], x.dtype))[None]  # several times faster than a sum
+
+
+def _row_means(x: Array) -> Array:
+    return _row_sums(x).T / x.shape[1]
 
 
 def _groups(images: Array, kernel: int, stride: int) -> int:

@@ -15,7 +15,7 @@ from jax import Array
 from steadyq.config.settings import NetworkSettings, Settings
 from steadyq.imports import component
 from steadyq.nn.dropout import DROPOUTS, Dropout
-from steadyq.nn.kernels import materialize, product
+from steadyq.nn.kernels import materialize, product, standardize
 from steadyq.nn.random import normal
 from steadyq.nn.tracing import is_off
 
@@ -119,7 +119,7 @@ def initial_weights(key: Array, inputs: int, outputs: int) -> tuple[Array, Array
 def remaining_layers(layers: Sequence[Dense], x: Array, key: Array | None, layer_norm: bool) -> Array:
     """Apply the layers after the first, each with the activation before it."""
     for depth, layer in enumerate(layers, 1):
-        x = jax.nn.relu(jax.nn.standardize(x, epsilon=1e-6) if layer_norm else x)
+        x = jax.nn.relu(standardize(x) if layer_norm else x)
         x = layer(x, None if key is None else jax.random.fold_in(key, depth))
     return x
 

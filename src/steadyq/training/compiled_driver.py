@@ -17,6 +17,7 @@ from steadyq.envs.base import JaxEnv, observe, step_env
 from steadyq.envs.spaces import EnvSpec, Observation
 from steadyq.envs.tasks import Task
 from steadyq.errors import RunError
+from steadyq.nn.calls import ONE_THREAD
 from steadyq.nn.memory import reset_memory
 from steadyq.nn.q_function import QFunction
 from steadyq.nn.weights import Weights
@@ -90,7 +91,7 @@ def _init(
     return batch_map(init, seeds)
 
 
-@partial(jax.jit, donate_argnames="states")
+@partial(jax.jit, donate_argnames="states", compiler_options=ONE_THREAD)
 def _train(
     env: JaxEnv, settings: Settings, states: TrainState, start: Array, stop: Array
 ) -> tuple[TrainState, Array]:

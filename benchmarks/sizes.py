@@ -17,12 +17,11 @@ CASES = {  # the seeds, the steps after the warm-up, and the options
 
 
 def training():
-    """The peer makes a quarter of the updates, so its warm-up weighs more where runs are short."""
     print("| | steadyq | Plain JAX | Lead | A process per core | Lead |\n|---|---|---|---|---|---|")
     for name, (seeds, steps, options) in CASES.items():
         ours = updates_per_second("steadyq_dqn", 1_000 + steps, *options.split(), seeds=seeds)
         theirs = (
-            updates_per_second("plain_jax", 1_000 + steps // 4, *options.split(), seeds=seeds, pinned=pinned)
+            updates_per_second("plain_jax", 1_000 + steps, *options.split(), seeds=seeds, pinned=pinned)
             for pinned in (False, True)
         )
         print(f"| {name} | {ours:,.0f} |", *(f"{x:,.0f} | {ours / x:.2f}× |" for x in theirs), flush=True)

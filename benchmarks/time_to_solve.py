@@ -12,6 +12,7 @@ from timing import run_parts, run_peer
 
 SEEDS = range(1_100, 1_110)
 SLOW_SEEDS = SEEDS[:4]  # for runs that take ten minutes each
+ROUNDS = 3
 COMPILED = "CartPole-v1", "Acrobot-v1"
 PEERS = {  # the steps that each ships with, and its script
     "purejaxrl-style PPO": (500_000, "plain_ppo"),
@@ -50,6 +51,17 @@ def shipped():
             print_row(env, f"{name}, under `vmap`", steps, *measure(env, steps, *command, "--vmap"))
 
 
+def in_turns():
+    """`steady` and the fastest peer in several rounds, since a shared machine's speed drifts."""
+    print("\n| Task | `steady` | purejaxrl-style PPO | Ratio | Range |\n" + "|---" * 5 + "|")
+    for env in COMPILED:
+        works = (TASKS[env][0], "steadyq_solving"), PEERS["purejaxrl-style PPO"]
+        rounds = [[measure(env, *work) for work in works] for _ in range(ROUNDS)]
+        ours, theirs = np.array([[seconds / solved.sum() for seconds, solved in each] for each in rounds]).T
+        cells = " | ".join(f"{np.median(x):.2f}" for x in (ours, theirs, ours / theirs))
+        print(f"| {env} | {cells} | {min(ours / theirs):.2f} to {max(ours / theirs):.2f} |", flush=True)
+
+
 def shortest():
     """The first budget that solves 9 of 10, or else the last."""
     print_head()
@@ -77,4 +89,4 @@ def gymnasium():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, shipped, shortest, gymnasium)
+    run_parts(__doc__, shipped, in_turns, shortest, gymnasium)

@@ -52,7 +52,7 @@ def shipped():
 
 
 def in_turns():
-    """`steady` and the fastest peer in several rounds, since a shared machine's speed drifts."""
+    """`steady` and the first peer in several rounds, since a shared machine's speed drifts."""
     print("\n| Task | `steady` | purejaxrl-style PPO | Ratio | Range |\n" + "|---" * 5 + "|")
     for env in COMPILED:
         works = (TASKS[env][0], "steadyq_solving"), PEERS["purejaxrl-style PPO"]

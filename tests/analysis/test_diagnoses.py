@@ -91,6 +91,19 @@ def test_a_solved_task_has_no_trouble_but_a_slow_environment():
     assert "--no-bias" in advise(summary, known)["Task"][0].command
 
 
+@pytest.mark.parametrize(
+    ("method", "flags"),
+    [
+        ("steady", "--train-every 1 --adaptive-strength 0.02 --adaptive-decay 0.013"),
+        ("dqn", "--gradient-steps 4"),
+    ],
+)
+def test_slow_steps_call_for_more_updates_with_any_adaptive_dropout_made_stronger(method, flags):
+    known = context({}, method, slow_step=0.01)
+    (advice,) = advise(summarise(runs([LEARNED] * 3), Criteria(), known), known)["Task"]
+    assert advice.command == f"steadyq train my_env:Task-v0 {method} {flags}"
+
+
 def test_the_answers_lead_the_page_and_close_the_terminal(drawn):
     metrics, known = runs([LEARNED, LEARNED, [*LEARNED[:9], 80]], bias=20), context({"solved_at": 90})
     report = render_report(metrics, Criteria(), known)

@@ -13,6 +13,7 @@ from steadyq.agent.blocks import in_blocks
 from steadyq.agent.last_layer import Leverage, features
 from steadyq.envs.spaces import Observation
 from steadyq.errors import InputError, unknown
+from steadyq.nn.calls import jit_with
 from steadyq.nn.ensemble import EnsembleHead
 from steadyq.nn.q_function import QFunction
 from steadyq.streams import Stream
@@ -42,7 +43,7 @@ class Sources:
         wanted = [source] if source else get_args(Source)
         match next(filter(self._has, wanted), None):
             case "last-layer":
-                q = in_blocks(partial(_mean_q, self.deployed), batch)
+                q = _mean_q(self.deployed, batch)
                 sd = self.td_error * np.sqrt(
                     self._leverage(in_blocks(partial(_features, self.network), batch))
                 )
@@ -52,7 +53,7 @@ class Sources:
             case "dropout":
                 samples = in_blocks(partial(_noisy_q, self.deployed), batch).swapaxes(0, 1)
             case "seeds":
-                samples = np.array([in_blocks(partial(_mean_q, each), batch) for each in self.all_seeds()])
+                samples = np.array([_mean_q(each, batch) for each in self.all_seeds()])
             case _:
                 raise InputError("uncertainty needs " + "; or ".join(f"{NEEDS[x]} for {x!r}" for x in wanted))
         return samples.mean(0), np.nan_to_num(samples, nan=np.nan, posinf=np.inf, neginf=0).std(0, ddof=1)
@@ -76,7 +77,11 @@ class Sources:
         return Leverage(np.asarray(self.moments, float))
 
 
-_mean_q, _features = jax.jit(lambda network, batch: network(batch)), jax.jit(features)
+def _mean_q(network: QFunction, batch: Observation) -> np.ndarray:
+    return in_blocks(jit_with(type(network).__call__, network), batch)
+
+
+_features = jax.jit(features)
 
 
 @jax.jit

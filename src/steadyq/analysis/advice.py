@@ -55,6 +55,8 @@ TROUBLES = {
     ),
     "undecided": ("No verdict yet", "More seeds would probably settle which is better."),
 }
+# More updates alone would fit more of a noisy task's noise (docs/benchmarks.md).
+FEWEST_STEPS = {"train_every": 1, "adaptive_strength": 0.02, "adaptive_decay": 0.013}
 MOST_ADVISED_SEEDS = 100
 MOST_NAMED = 5  # methods; summary.csv has the diagnoses of each
 OF_THE_TASK = {"steps", "gamma"}.union(
@@ -147,6 +149,8 @@ class Commands:
                 return self._again(eval_episodes=max(100, 10 * (settings["eval_episodes"] or 0)))
             case "slow-steps" if self.launch.evaluation_steps > steps / 2:
                 return self._again(eval_every=max(steps // 4, 2 * (settings["eval_every"] or 0)), bias=False)
+            case "slow-steps" if settings["dropout"] == "adaptive" and settings["train_every"] > 1:
+                return self._again(**FEWEST_STEPS)
             case "slow-steps" if settings["learner"] == "dqn":  # more updates make more of each step
                 return self._again(gradient_steps=4 * settings["gradient_steps"])
             case "slow-steps":

@@ -143,7 +143,7 @@ def _list() -> None:
     }
     for title, entries in sections.items():
         print(title, *(f"  {name:<28} {entry.summary}" for name, entry in entries.items()), "", sep="\n")
-    print("Any other Gymnasium id with discrete actions trains too, such as ALE/Pong-v5 or your module:name.")
+    print("Other Gymnasium ids train too, such as ALE/Pong-v5 or your module:name.")
 
 
 def _execute(command: str, options: dict[str, Any]) -> None:

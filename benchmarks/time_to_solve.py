@@ -51,15 +51,20 @@ def shipped():
             print_row(env, f"{name}, under `vmap`", steps, *measure(env, steps, *command, "--vmap"))
 
 
-def in_turns():
-    """`steady` and the first peer in several rounds, since a shared machine's speed drifts."""
-    print("\n| Task | `steady` | purejaxrl-style PPO | Ratio | Range |\n" + "|---" * 5 + "|")
-    for env in COMPILED:
-        works = (TASKS[env][0], "steadyq_solving"), PEERS["purejaxrl-style PPO"]
+def in_turns(peer, budgets):
+    """Several rounds of `steady` and one peer, since a shared machine's speed drifts."""
+    print(f"\n| Task | `steady` | {peer} | Ratio | Range |\n{'|---' * 5}|")
+    for env, (our_steps, their_steps) in budgets.items():
+        works = (our_steps, "steadyq_solving"), (their_steps, *PEERS[peer][1:])
         rounds = [[measure(env, *work) for work in works] for _ in range(ROUNDS)]
         ours, theirs = np.array([[seconds / solved.sum() for seconds, solved in each] for each in rounds]).T
         cells = " | ".join(f"{np.median(x):.2f}" for x in (ours, theirs, ours / theirs))
         print(f"| {env} | {cells} | {min(ours / theirs):.2f} to {max(ours / theirs):.2f} |", flush=True)
+
+
+def shipped_in_turns():
+    peer = "purejaxrl-style PPO"
+    in_turns(peer, {env: (TASKS[env][0], PEERS[peer][0]) for env in COMPILED})
 
 
 def shortest():
@@ -77,6 +82,11 @@ def shortest():
                 print_row(env, f"{name}, under `vmap`", steps, *measure(env, steps, *command, "--vmap"))
 
 
+def shortest_in_turns():
+    """The fastest peer, at the budgets that `shortest` finds."""
+    in_turns("rejax's PPO", {"CartPole-v1": (14_000, 80_000), "Acrobot-v1": (40_000, 80_000)})
+
+
 def gymnasium():
     print_head()
     backend = "--settings", json.dumps({"env_backend": "gymnasium"})
@@ -89,4 +99,4 @@ def gymnasium():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, shipped, in_turns, shortest, gymnasium)
+    run_parts(__doc__, shipped, shipped_in_turns, shortest, shortest_in_turns, gymnasium)

@@ -85,7 +85,7 @@ def healthy(half, seeds):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=["troubled", *HALVES], default=["troubled", *HALVES])
-    parser.add_argument("--seeds", default="1000-1002", help="the limits were set on 2000-2001")
+    parser.add_argument("--seeds", default="1010-1012", help="the limits were set on others")
     request = parser.parse_args()
     for part in request.only:
         troubled(request.seeds) if part == "troubled" else healthy(part, request.seeds)

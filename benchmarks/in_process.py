@@ -2,10 +2,9 @@
 
 import os
 
-from steadyq.executors.cpu import disable_async_dispatch
 from steadyq.planning.plan import plan
 from steadyq.planning.study import compare
-from steadyq.workers import WORKER_ENVIRONMENT
+from steadyq.workers import WORKER_ENVIRONMENT, disable_async_dispatch
 
 
 def use_one_thread():

@@ -37,7 +37,7 @@ def test_workers_share_an_experiment_only_once_all_others_have_started(sizes, co
 
     jobs = [job(method, seed) for method, size in enumerate(sizes) for seed in range(size)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu.loky, "ProcessPoolExecutor", Process)
+        patch.setattr("loky.ProcessPoolExecutor", Process)
         patch.setattr("steadyq.executors.job.wait", lambda *_, **__: None)
         patch.setattr(cpu.CpuExecutor, "capacity", lambda *_: cores)
         finished = [each for each, _ in cpu.CpuExecutor(1e9).execute(jobs, finish_one, lambda: True)]

@@ -1,37 +1,34 @@
-"""Classes of a script or a notebook, which a worker cannot import."""
+"""The worker that starts before the user's code has run."""
 
-import subprocess
-import sys
+import os
 
-import equinox as eqx
+import psutil
 
-import steadyq
-from steadyq.workers import dumps
-
-from probes import Treadmill, small
-
-WORKER = """
-import pickle, sys, jax
-env, network, settings = pickle.load(sys.stdin.buffer)
-env = jax.tree.map(lambda x: 2 * x, env)
-print(env.max_episode_steps, env.pay, network(settings, 3, 2, jax.random.key(0)).layer.weight.shape)
-"""
+from steadyq.workers import spare_worker, take_worker
 
 
-def test_they_keep_their_fields_and_their_own_constructors():
-    class Paying(Treadmill):
-        max_episode_steps: int = eqx.field(static=True, default=5)
-        pay: float = 1.0
+def test_the_spare_worker_sees_the_path_and_the_variables_that_were_set_after_it_started(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "late.py").write_text("import os\ndef read(): return os.environ['LICENCE']\n")
+    with spare_worker("json"):
+        children = {child.pid for child in psutil.Process().children()}
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("LICENCE", "abc")
+        worker = take_worker()
+    try:
+        assert worker.submit(os.getpid).result() in children
+        assert worker.submit(__import__("late").read).result() == "abc"
+    finally:
+        worker.stop()
 
-    class Linear(steadyq.Network):
-        layer: steadyq.Dense
 
-        def __init__(self, settings, inputs, outputs, key):
-            self.layer = steadyq.Dense(settings, inputs, outputs, key)
+def test_a_spare_worker_that_is_not_taken_is_stopped():
+    def workers():
+        return {child.pid for child in psutil.Process().children() if "LokyProcess" in str(child.cmdline())}
 
-        def __call__(self, x, key):
-            return self.layer(x)
-
-    sent = dumps((Paying(max_episode_steps=7, pay=10.0), Linear, small()))
-    command = [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path}\n{WORKER}"]
-    assert subprocess.check_output(command, input=sent).split() == b"7 20.0 (3, 2)".split()
+    before = workers()
+    with spare_worker("json"):
+        while not (spare := workers() - before):
+            pass
+    assert not spare & workers()

@@ -1,15 +1,20 @@
-"""The environment variables of worker processes, and the pickler that sends them the user's code."""
+"""Worker processes. This module imports no JAX, so that a worker can load it while its parent does."""
 
-import dataclasses
-import io
-import marshal
-from collections.abc import Callable
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import partial
-from types import CodeType
+from importlib import import_module
 from typing import Any
 
-import cloudpickle
-import equinox as eqx
+import loky
+import psutil
+from loky.backend import get_context
 
 WORKER_ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
@@ -19,28 +24,76 @@ WORKER_ENVIRONMENT = {
     # On some CPUs, XLA logs a false error for each program in the cache (jax#38445).
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+_spare: list[Worker] = []
+_events: Any = None  # in a worker, the queue that its parent reads
 
 
-def dumps(value: object) -> bytes:
-    """Pickle a value for `pickle.loads`, including the classes and functions of a script or a notebook."""
-    _Pickler(content := io.BytesIO()).dump(value)
-    return content.getvalue()
+class Worker:
+    """loky starts a clean process, so this works after JAX has started and without a `__main__` guard."""
+
+    def __init__(self) -> None:
+        self.events = get_context().Queue()
+        start = partial(_start, os.getpid(), self.events)
+        self._process = loky.ProcessPoolExecutor(1, initializer=start, env=WORKER_ENVIRONMENT)
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self._process.submit(function, *arguments)
+
+    def stop(self) -> None:
+        self._process.shutdown(kill_workers=True)
 
 
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle drops its file name, which tracebacks need
-            return marshal.loads, (marshal.dumps(value),)
-        reduced = super().reducer_override(value)
-        if reduced is NotImplemented or not (isinstance(value, type) and issubclass(value, eqx.Module)):
-            return reduced
-        static = {field.name: field.metadata.get("static", False) for field in dataclasses.fields(value)}
-        return partial(_class_with_fields, reduced[0], static), *reduced[1:]
+@contextmanager
+def spare_worker(module: str) -> Iterator[None]:
+    """Start a worker that imports this module, for `take_worker` to return."""
+    _spare.append(Worker())
+    try:
+        _spare[0].submit(_import, module)
+        yield
+    finally:
+        while _spare:
+            _spare.pop().stop()
 
 
-def _class_with_fields(make: Callable[..., type], static: dict[str, bool], *arguments: Any) -> type:
-    """cloudpickle makes an empty class and then fills it, but Equinox reads the fields as it is made."""
-    metaclass, name, bases, namespace, *rest = arguments
-    fields = {field: eqx.field(static=is_static) for field, is_static in static.items()}
-    extra = {"__annotations__": dict.fromkeys(static, Any), "__init__": lambda self: None}
-    return make(metaclass, name, bases, namespace | fields | extra, *rest)
+def take_worker() -> Worker:
+    if not _spare:
+        return Worker()
+    worker = _spare.pop()
+    worker.submit(_inherit, sys.path, os.environ | WORKER_ENVIRONMENT)  # the user's code has run since
+    return worker
+
+
+def emit(event: object) -> None:
+    """From a worker, to its parent's `events`."""
+    _events.put(event)
+
+
+def disable_async_dispatch() -> None:
+    """A worker has one core, so handing each call to another thread only adds delay."""
+    import jax
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
+
+def _start(parent: int, events: Any) -> None:
+    global _events
+    _events = events
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
+    threading.Thread(target=_exit_when_orphaned, args=[parent], daemon=True).start()
+    disable_async_dispatch()
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    """Exit once the parent is gone, since a killed parent cannot stop its workers."""
+    while parent in (process.pid for process in psutil.Process().parents()):
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _import(module: str) -> None:
+    import_module(module)
+
+
+def _inherit(path: list[str], environment: dict[str, str]) -> None:
+    sys.path[:] = path
+    os.environ.update(environment)

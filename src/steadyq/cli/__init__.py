@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from glob import glob
 from importlib.metadata import version
 from pathlib import Path
@@ -17,12 +18,14 @@ from steadyq.envs.catalogue import BUILT_IN, MINATAR, PORTS
 from steadyq.errors import InputError, RunError
 from steadyq.printing import escape_unprintable
 from steadyq.store.folder import dated_folder
+from steadyq.workers import spare_worker
 
 ENV = "a Gymnasium id such as CartPole-v1, or module:Id"
 METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD})"
 SEEDS = "a count, a range such as 100-129, or a list such as 1,5,9"
 AUTO = "or auto for as many as the verdict on the policy needs"
 OUT = "a new or empty folder for the results (default: a dated one under runs/)"
+TRAINING_COMMANDS = "train", "run", "tune", "resume", "paper"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -165,7 +168,10 @@ def _execute(command: str, options: dict[str, Any]) -> None:
             options.setdefault("out", dated_folder("paper"))
         case "report" if len(sources) > 1 or not Path(sources[0], "study.json").exists():
             options.setdefault("out", dated_folder("report"))
-    getattr(steadyq, command)(*map(_labelled, sources), **options)
+    trains = command in TRAINING_COMMANDS and not {"dry_run", "ray"} & options.keys()
+    # Importing JAX takes seconds, so a worker does it at the same time.
+    with spare_worker("steadyq.executors.cpu") if trains and "jax" not in sys.modules else nullcontext():
+        getattr(steadyq, command)(*map(_labelled, sources), **options)
 
 
 def _labelled(text: str) -> str | dict[str, str]:

@@ -16,7 +16,8 @@ from steadyq.envs.gym_env import GymEnv, Maker, global_generator_states, open_gy
 from steadyq.envs.identity import Checksums
 from steadyq.envs.reading import VaryingEntry
 from steadyq.errors import USER_FAILURES, InputError
-from steadyq.workers import WORKER_ENVIRONMENT, dumps
+from steadyq.pickling import dumps
+from steadyq.workers import WORKER_ENVIRONMENT
 
 STEPS = 200
 STARTS = 10  # some features vary only between episodes

@@ -118,7 +118,7 @@ class VectorEnv:
     ):
         self.spec, self.size, own = spec, len(generators), list(enumerate(generators))
         if processes:
-            from steadyq.workers import dumps  # it loads JAX, which the child processes don't need
+            from steadyq.pickling import dumps  # it loads JAX, which the child processes don't need
 
             groups = [partial(Group, dumps(maker), spec, dict(own[n::processes])) for n in range(processes)]
             # loky starts clean processes; forking after JAX has started can hang.

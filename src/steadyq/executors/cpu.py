@@ -1,42 +1,32 @@
 """Jobs on the CPU: a worker process on each core, as far as memory allows, and one job at a time in each."""
 
-import os
-import signal
 import sys
-import threading
-import time
 import warnings
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
-from typing import Any
 
-import jax
 import loky
-import psutil
-from loky.backend import get_context
 from loky.process_executor import TerminatedWorkerError
 
 from steadyq.errors import RunError
 from steadyq.executors.job import GoesOn, Job, Listener, Outcome, Outcomes, Pending, as_completed, drain
 from steadyq.executors.memory import ENV_PROCESS_BYTES, WORKER_BYTES, available_bytes, how_many_fit, run_bytes
 from steadyq.store.manifest import Experiment
-from steadyq.workers import WORKER_ENVIRONMENT
+from steadyq.workers import Worker, emit, take_worker
 
-FILES_OF_A_WORKER = 8  # its pipes, in the parent
+FILES_OF_A_WORKER = 10  # its pipes, in the parent
 Waiting = dict[tuple[str, str], deque[Job]]  # by experiment
 
 
-class Worker:
-    """loky starts a clean process, so this works after JAX has started and without a `__main__` guard."""
-
-    def __init__(self, events: Any):
-        start = partial(_start_worker, os.getpid(), events)
-        self.process = loky.ProcessPoolExecutor(1, initializer=start, env=WORKER_ENVIRONMENT)
-        self.submitted: list[Future[Outcome]] = []
-        self.experiment = ("", "")  # that of its latest job
+@dataclass
+class Slot:
+    worker: Worker
+    submitted: list[Future[Outcome]] = field(default_factory=list)
+    experiment: tuple[str, str] = ("", "")  # that of its latest job
 
 
 class CpuExecutor:
@@ -45,7 +35,7 @@ class CpuExecutor:
     def __init__(self, memory_limit: float):
         self._memory, self._cores = min(available_bytes(), memory_limit), loky.cpu_count()
         self._capacities: dict[tuple[str, str], int] = {}
-        self._workers: list[Worker] = []
+        self._slots: list[Slot] = []
 
     def device(self, experiment: Experiment) -> str:
         return "cpu"
@@ -66,56 +56,55 @@ class CpuExecutor:
                 for job in group:
                     waiting.setdefault(job.experiment.key, deque()).append(job)
                 self._resize(min(capacity, sum(map(len, waiting.values()))))
-                poll = partial(drain, self._events, listener)
+                poll = partial(drain, [slot.worker.events for slot in self._slots], listener)
                 yield from as_completed(partial(self._submit_more, waiting), poll, goes_on)
         except TerminatedWorkerError as error:
             raise RunError("a worker process died: its environment crashed it, or memory ran out") from error
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.pop().process.shutdown(kill_workers=True)
+        while self._slots:
+            self._slots.pop().worker.stop()
 
     def _submit_more(self, waiting: Waiting, pending: Pending) -> Pending:
         """Compiling can take longer than a run, so workers share an experiment only once no other is left."""
         new: Pending = {}
-        for worker in self._workers:
-            worker.submitted = [future for future in worker.submitted if future in pending]
-            if waiting and not worker.submitted:
-                if worker.experiment not in waiting:
-                    taken = {each.experiment for each in self._workers}
+        for slot in self._slots:
+            slot.submitted = [future for future in slot.submitted if future in pending]
+            if waiting and not slot.submitted:
+                if slot.experiment not in waiting:
+                    taken = {each.experiment for each in self._slots}
                     free = next((key for key in waiting if key not in taken), None)
-                    worker.experiment = free or max(waiting, key=lambda key: len(waiting[key]))
-                new |= self._submit(worker, waiting)
+                    slot.experiment = free or max(waiting, key=lambda key: len(waiting[key]))
+                new |= self._submit(slot, waiting)
         # A second job spares a worker the wait for it, but the last ones go to whichever is free first.
-        for worker in self._workers:
-            if len(worker.submitted) == 1 and len(waiting.get(worker.experiment, ())) > len(self._workers):
-                new |= self._submit(worker, waiting)
+        for slot in self._slots:
+            if len(slot.submitted) == 1 and len(waiting.get(slot.experiment, ())) > len(self._slots):
+                new |= self._submit(slot, waiting)
         return new
 
-    def _submit(self, worker: Worker, waiting: Waiting) -> Pending:
+    def _submit(self, slot: Slot, waiting: Waiting) -> Pending:
         """The runs' environments get the spare cores, with a training and an evaluation process on each."""
-        job = waiting[worker.experiment].popleft()
-        if not waiting[worker.experiment]:
-            del waiting[worker.experiment]
-        cores = min(self._cores // len(self._workers), job.experiment.settings.num_envs)
+        job = waiting[slot.experiment].popleft()
+        if not waiting[slot.experiment]:
+            del waiting[slot.experiment]
+        cores = min(self._cores // len(self._slots), job.experiment.settings.num_envs)
         if cores > 1:
-            spare_bytes = self._memory / len(self._workers) - WORKER_BYTES - run_bytes(job.experiment)
+            spare_bytes = self._memory / len(self._slots) - WORKER_BYTES - run_bytes(job.experiment)
             cores = max(min(cores, int(spare_bytes // (2 * ENV_PROCESS_BYTES))), 1)
-        if not worker.submitted:
+        if not slot.submitted:
             # loky watches a process that it restarts only from the next call on, and would miss its death.
-            worker.process.submit(int)
-        worker.submitted.append(worker.process.submit(_run, job.to_bytes(), cores))
-        return {worker.submitted[-1]: job}
+            slot.worker.submit(int)
+        slot.submitted.append(slot.worker.submit(_run, job.to_bytes(), cores))
+        return {slot.submitted[-1]: job}
 
     def _resize(self, workers: int) -> None:
-        if workers == len(self._workers):
+        if workers == len(self._slots):
             return
         self.close()
         # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
         warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
         _allow_open_files(256 + FILES_OF_A_WORKER * workers)
-        self._events = get_context().Queue()
-        self._workers = [Worker(self._events) for _ in range(workers)]
+        self._slots = [Slot(take_worker()) for _ in range(workers)]
 
 
 def _allow_open_files(count: int) -> None:
@@ -126,28 +115,5 @@ def _allow_open_files(count: int) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(count, hard)), hard))
 
 
-_events: Any = None  # in a worker, the queue of progress events
-
-
-def disable_async_dispatch() -> None:
-    """A worker has one core, so handing each call to another thread only adds delay."""
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-
-
-def _start_worker(parent: int, events: Any) -> None:
-    global _events
-    _events = events
-    disable_async_dispatch()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
-    threading.Thread(target=_exit_when_orphaned, args=[parent], daemon=True).start()
-
-
-def _exit_when_orphaned(parent: int) -> None:
-    """Exit once the parent is gone, since a killed parent cannot stop its workers."""
-    while parent in (process.pid for process in psutil.Process().parents()):
-        time.sleep(0.5)
-    os._exit(1)
-
-
 def _run(job: bytes, cores: int) -> Outcome:
-    return Job.from_bytes(job).run(_events.put, cores)
+    return Job.from_bytes(job).run(emit, cores)

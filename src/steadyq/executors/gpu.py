@@ -61,7 +61,7 @@ class GpuExecutor:
 
         with ThreadPoolExecutor(len(self.devices)) as threads:
             try:
-                poll = partial(drain, events, listener)
+                poll = partial(drain, [events], listener)
                 yield from in_order(
                     lambda job: threads.submit(run, job), jobs, len(self.devices), poll, goes_on
                 )

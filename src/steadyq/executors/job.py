@@ -13,12 +13,12 @@ import numpy as np
 
 from steadyq.errors import USER_FAILURES, RunError, WriteError, describe
 from steadyq.executors.compilation_cache import enable_compilation_cache
+from steadyq.pickling import dumps
 from steadyq.store.manifest import Experiment
 from steadyq.training.checkpointing import Storage
 from steadyq.training.history import History, Run
 from steadyq.training.loop import train_seeds
 from steadyq.watchdog import watchdog
-from steadyq.workers import dumps
 
 SILENT_SECONDS = 2  # a run without progress for this long reports its line in the user's code
 
@@ -174,10 +174,11 @@ def in_order(
             yield job, outcome
 
 
-def drain(queue: Any, listener: Listener) -> None:
+def drain(queues: Iterable[Any], listener: Listener) -> None:
     events = []
-    while not queue.empty():
-        events.append(queue.get())
+    for queue in queues:
+        while not queue.empty():
+            events.append(queue.get())
     listener(events)
 
 

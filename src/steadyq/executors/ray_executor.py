@@ -21,7 +21,6 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from steadyq.errors import InputError, RunError, describe
-from steadyq.executors.cpu import disable_async_dispatch
 from steadyq.executors.gpu import GpuExecutor, run_or_split, suits_gpu
 from steadyq.executors.job import GoesOn, Job, Listener, Outcome, Outcomes, ProgressEvent, in_order
 from steadyq.executors.memory import WORKER_BYTES, how_many_fit, run_bytes
@@ -30,7 +29,7 @@ from steadyq.store.checkpoints import Checkpoints
 from steadyq.store.folder import Folder
 from steadyq.store.manifest import Experiment, installed_versions
 from steadyq.training.history import History
-from steadyq.workers import WORKER_ENVIRONMENT
+from steadyq.workers import WORKER_ENVIRONMENT, disable_async_dispatch
 
 RETRIES = 10  # nodes get pre-empted, and each retry continues from the last checkpoint
 POLL_SECONDS = 1  # a call through Ray costs a millisecond or two

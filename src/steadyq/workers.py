@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ WORKER_ENVIRONMENT = {
     # On some CPUs, XLA logs a false error for each program in the cache (jax#38445).
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+TRAINING_CODE = "steadyq.executors.cpu"  # which a worker imports as it starts
 _spare: list[Worker] = []
 _events: Any = None  # in a worker, the queue that its parent reads
 
@@ -35,8 +37,13 @@ class Worker:
         self.events = get_context().Queue()
         start = partial(_start, os.getpid(), self.events)
         self._process = loky.ProcessPoolExecutor(1, initializer=start, env=WORKER_ENVIRONMENT)
+        self._process.submit(int)  # starts it
+        # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
+        warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        # loky watches a process that it restarts only from the next call on, and would miss its death.
+        self._process.submit(int)
         return self._process.submit(function, *arguments)
 
     def stop(self) -> None:
@@ -44,11 +51,10 @@ class Worker:
 
 
 @contextmanager
-def spare_worker(module: str) -> Iterator[None]:
-    """Start a worker that imports this module, for `take_worker` to return."""
+def spare_worker() -> Iterator[None]:
+    """Start a worker now, for `take_worker` to return."""
     _spare.append(Worker())
     try:
-        _spare[0].submit(_import, module)
         yield
     finally:
         while _spare:
@@ -81,6 +87,7 @@ def _start(parent: int, events: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_exit_when_orphaned, args=[parent], daemon=True).start()
     disable_async_dispatch()
+    import_module(TRAINING_CODE)
 
 
 def _exit_when_orphaned(parent: int) -> None:
@@ -88,10 +95,6 @@ def _exit_when_orphaned(parent: int) -> None:
     while parent in (process.pid for process in psutil.Process().parents()):
         time.sleep(0.5)
     os._exit(1)
-
-
-def _import(module: str) -> None:
-    import_module(module)
 
 
 def _inherit(path: list[str], environment: dict[str, str]) -> None:

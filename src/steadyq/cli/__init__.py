@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from glob import glob
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +18,6 @@ from steadyq.envs.catalogue import BUILT_IN, MINATAR, PORTS
 from steadyq.errors import InputError, RunError
 from steadyq.printing import escape_unprintable
 from steadyq.store.folder import dated_folder
-from steadyq.workers import spare_worker
 
 ENV = "a Gymnasium id such as CartPole-v1, or module:Id"
 METHOD = f"from `steadyq list`, joined by + (default: {DEFAULT_METHOD})"
@@ -169,8 +168,11 @@ def _execute(command: str, options: dict[str, Any]) -> None:
         case "report" if len(sources) > 1 or not Path(sources[0], "study.json").exists():
             options.setdefault("out", dated_folder("report"))
     trains = command in TRAINING_COMMANDS and not {"dry_run", "ray"} & options.keys()
-    # Importing JAX takes seconds, so a worker does it at the same time.
-    with spare_worker("steadyq.executors.cpu") if trains and "jax" not in sys.modules else nullcontext():
+    with ExitStack() as stack:
+        if trains and "jax" not in sys.modules:  # Importing JAX takes seconds, so a worker does it meanwhile.
+            from steadyq.workers import spare_worker
+
+            stack.enter_context(spare_worker())
         getattr(steadyq, command)(*map(_labelled, sources), **options)
 
 

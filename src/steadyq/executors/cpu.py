@@ -1,7 +1,6 @@
 """Jobs on the CPU: a worker process on each core, as far as memory allows, and one job at a time in each."""
 
 import sys
-import warnings
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
@@ -91,9 +90,6 @@ class CpuExecutor:
         if cores > 1:
             spare_bytes = self._memory / len(self._slots) - WORKER_BYTES - run_bytes(job.experiment)
             cores = max(min(cores, int(spare_bytes // (2 * ENV_PROCESS_BYTES))), 1)
-        if not slot.submitted:
-            # loky watches a process that it restarts only from the next call on, and would miss its death.
-            slot.worker.submit(int)
         slot.submitted.append(slot.worker.submit(_run, job.to_bytes(), cores))
         return {slot.submitted[-1]: job}
 
@@ -101,8 +97,6 @@ class CpuExecutor:
         if workers == len(self._slots):
             return
         self.close()
-        # loky restarts a worker that has compiled many methods, which frees their memory and is harmless.
-        warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")
         _allow_open_files(256 + FILES_OF_A_WORKER * workers)
         self._slots = [Slot(take_worker()) for _ in range(workers)]
 

@@ -144,7 +144,7 @@ def test_rmsprop_stays_finite_on_a_constant_gradient():
 
 
 def test_gradients_are_clipped_by_their_global_norm():
-    optimizer = make_optimizer(optax.sgd, 1.0, 0.1)
+    optimizer = make_optimizer(optax.sgd, 1.0, 0.0, 0.1)
     np.testing.assert_allclose(descend(optimizer, jnp.array([[3, 4], [0.3, 0.4]])), [-0.09, -0.12], rtol=1e-6)
 
 
@@ -158,6 +158,17 @@ def test_any_optax_optimizer_trains_the_weights_but_does_not_decay_a_dropout_rat
     expected = flat(layers_of(before.torso)) * (1 - 5e-3) - 5e-4 * flat(layers_of(gradient.torso))
     np.testing.assert_allclose(flat(layers_of(after.torso)), expected, atol=1e-6)
     assert after.torso.layers[1].dropout.rate == np.float32(0.2)
+
+
+def test_weight_decay_shrinks_the_weights_beside_adams_step_and_leaves_a_dropout_rate_alone():
+    def updated(**changes):
+        settings, learner, batch = problem("gaussian", dropout_rate=0.2, **changes)
+        return learner.online.params.torso, update(settings, learner, batch, 1)[0].online.params.torso
+
+    (before, plain), (_, decayed) = updated(), updated(weight_decay=10)
+    expected = flat(layers_of(plain)) - 5e-4 * 10 * flat(layers_of(before))
+    np.testing.assert_allclose(flat(layers_of(decayed)), expected, atol=1e-6)
+    assert decayed.layers[1].dropout.rate == np.float32(0.2)
 
 
 @pytest.mark.parametrize("method", ["standard", "standard+double"])

@@ -74,7 +74,7 @@ def build_agent(settings: Settings, spec: EnvSpec) -> Agent:
     # Without a replay, the targets come from the network as it was when it played the rollout.
     following = (settings.target_rate, settings.target_every) if settings.replay else (1.0, 1)
     learner = Learner(
-        optimizer=partial(make_optimizer, settings.optimizer, settings.max_grad_norm),
+        optimizer=partial(make_optimizer, settings.optimizer, settings.max_grad_norm, settings.weight_decay),
         learning_rate=partial(_learning_rate, settings),
         target_network=TargetNetwork(*following, settings.train_every, settings.snapshots),
         penalty=lambda network: network.penalty(settings),

@@ -1,5 +1,6 @@
 """Optax optimizers, each made from its learning rate."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -43,15 +44,22 @@ OPTIMIZERS: dict[str, MakeOptimizer] = {
 
 
 def make_optimizer(
-    choice: str | MakeOptimizer, max_grad_norm: float, learning_rate: ArrayLike
+    choice: str | MakeOptimizer, max_grad_norm: float, weight_decay: float, learning_rate: ArrayLike
 ) -> optax.GradientTransformation:
     if isinstance(choice, str):
         optimizer = OPTIMIZERS[choice](learning_rate)
     else:  # its weight decay or noise must not change the dropout rates
         optimizer = optax.partition({False: choice(learning_rate), True: optax.adam(learning_rate)}, _labels)
+    if not is_off(weight_decay):  # apart from the gradient, as in AdamW (Loshchilov and Hutter 2019)
+        decay = optax.add_decayed_weights(-learning_rate * weight_decay, mask=_decayed)
+        optimizer = optax.chain(optimizer, decay)
     if is_off(max_grad_norm):
         return optimizer
     return optax.chain(optax.clip_by_global_norm(max_grad_norm), optimizer)
+
+
+def _decayed(params: Any) -> Any:
+    return jax.tree.map(operator.not_, _labels(params))
 
 
 def _labels(params: Any) -> Any:

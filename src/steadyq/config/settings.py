@@ -276,6 +276,9 @@ class UpdateSettings(Options):
         0.0, ge=0, description="how firmly the preferences of init_from's policy are held at first"
     )
     max_grad_norm: float = Field(0.0, ge=0, description="clip the gradient's global norm to this, unless 0")
+    weight_decay: float = Field(
+        0.0, ge=0, description="each update shrinks the weights by this times the learning rate"
+    )
     svrg_steps: int = Field(
         0, ge=0, le=256, description="SVRG steps in each update, one on each part of its batch"
     )

@@ -233,3 +233,30 @@ def test_each_update_fits_one_member_at_random():
         assert (learner.online.params.torso.layers[1].stored != before).any((1, 2)).sum() == 1
     assert learner.optimizer[0].count.sum() == 60
     assert learner.optimizer[0].count.min() > 10
+
+
+@pytest.mark.parametrize(
+    ("method", "shape", "actions"),
+    [("gaussian+layernorm", (8,), 40), ("noisy", (8,), 200), ("spatial", (8, 8, 2), 18)],
+)
+def test_with_many_actions_only_the_taken_ones_are_computed_and_the_gradient_is_the_same(
+    method, shape, actions
+):
+    settings = resolve(method, {"reward_unit": 3, "convolutions": "minatar" if shape[1:] else "none"})
+    spec, rng = box_spec(shape, actions), np.random.default_rng(0)
+    network = QNetwork.init(settings, spec.for_convolutions() if shape[1:] else spec, KEY)
+    seen = network.spec.blank(64)
+    seen = seen._replace(parts=(jnp.float32(rng.random(seen.parts[0].shape)),))
+    taken = jnp.int32(rng.integers(actions, size=64))
+
+    def from_taken(params):
+        prediction, places = network.with_params(params).predict_taken(seen, taken, KEY)
+        assert prediction.mean.shape == (64, 1)
+        return jnp.sin(network.head.value(prediction, places)).sum()
+
+    def from_all(params):
+        return jnp.sin(network.with_params(params)(seen, KEY)[jnp.arange(64), taken]).sum()
+
+    found, expected = (jax.jit(jax.value_and_grad(each))(network.params) for each in (from_taken, from_all))
+    for one, other in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-4)

@@ -35,12 +35,15 @@ class Minibatch(NamedTuple):
     def loss(self, network: QNetwork, key: Array) -> tuple[Array, Array]:
         """The weighted mean, and each row's priority."""
         (batch, (value, bounds)), head, scale = self, network.head, network.reward_scale
-        prediction = network.predict(batch.observation, key)
+        if batch.imitation:  # which compares the action with all others
+            prediction, actions = network.predict(batch.observation, key), batch.action
+        else:
+            prediction, actions = network.predict_taken(batch.observation, batch.action, key)
         if bounds:
-            value = bounds.tighten(value, head.value(prediction, batch.action))
-        losses, _, priorities = head.loss(prediction, batch.action, value, scale)
+            value = bounds.tighten(value, head.value(prediction, actions))
+        losses, _, priorities = head.loss(prediction, actions, value, scale)
         if batch.imitation:
-            losses += batch.imitation.loss(head, prediction, batch.action, batch.observation.mask, scale)
+            losses += batch.imitation.loss(head, prediction, actions, batch.observation.mask, scale)
         return (batch.weight * losses).mean(), priorities
 
 

@@ -88,6 +88,11 @@ class Dense(eqx.Module):
             return product(x, self.weight) + self.bias
         return self.dropout(x, self.weight, key) + self.bias
 
+    def one_output(self, x: Array, columns: Array) -> Array:
+        """Only this output of each row, of shape (batch, 1), without dropout."""
+        weight, bias = (y.at[columns].get(mode="promise_in_bounds") for y in (self.weight.T, self.bias.T))
+        return (x * weight).sum(-1, keepdims=True) + bias
+
 
 class MLP(Network):
     """Dense layers with ReLU. As in the paper, dropout is on the input and between the hidden layers."""

@@ -19,7 +19,7 @@ from steadyq.nn.distributions import DISTRIBUTIONS
 from steadyq.nn.ensemble import EnsembleHead, Prior
 from steadyq.nn.heads import Head, HeadInput, ScalarHead
 from steadyq.nn.inputs import continuous_features, images, inputs, without_images
-from steadyq.nn.layers import NETWORKS, Dense
+from steadyq.nn.layers import MLP, NETWORKS, Dense
 from steadyq.nn.memory import (
     GRU,
     Memory,
@@ -38,6 +38,7 @@ from steadyq.nn.q_function import QFunction, QTable
 from steadyq.nn.tracing import is_off
 
 RECURRENT, HEAD, WEIGHT_NOISE, PRIOR = range(2, 6)  # which key each of these parts derives
+MANY_ACTIONS = 16
 
 
 class Model(eqx.Module):
@@ -102,6 +103,23 @@ class QNetwork(QFunction):
     def predict(self, observations: Seen, key: Array | None = None, dropout: bool = True) -> Any:
         return self.forward(observations, key, dropout)[0]
 
+    def predict_taken(self, observations: Seen, actions: Array, key: Array) -> tuple[Any, Array]:
+        """Enough of a prediction to fit these actions, and their numbers in it.
+
+        With many actions, leaving out the others saves three of the last layer's four products.
+        """
+        is_plain = type(self.head) is ScalarHead and not self.head.dueling and not self.gru_size
+        if not (
+            is_plain and self.head.outputs >= MANY_ACTIONS and type(self.structure.torso) in (MLP, ConvNet)
+        ):
+            return self.predict(observations, key), actions
+        (model,) = self._perturbed(key).models
+        hidden = _without_last_layer(model.torso)(self._torso_input(observations), key)
+        taken = HeadInput(
+            [model.torso.layers[-1].one_output(hidden, actions)], reward_scale=self.reward_scale
+        )
+        return self.head.predict(taken), jnp.zeros_like(actions)
+
     def forward(
         self, observations: Seen, key: Array | None = None, dropout: bool = True
     ) -> tuple[Any, Array | None]:
@@ -126,8 +144,7 @@ class QNetwork(QFunction):
 
     def last_hidden(self, observations: Seen) -> Array:
         """What the last layer of a built-in torso reads."""
-        torso = eqx.tree_at(lambda torso: torso.layers[-1], self.models[0].torso, lambda x, key: x)
-        return torso(self._torso_input(observations), None)
+        return _without_last_layer(self.models[0].torso)(self._torso_input(observations), None)
 
     def _torso_input(self, observations: Seen) -> Any:
         """Flat features or, for convolutions, the images and any other features."""
@@ -245,6 +262,10 @@ def _head(settings: DeepSettings, spec: EnvSpec) -> Head:
     if settings.munchausen:
         head = MunchausenHead(head, settings.munchausen_weight, settings.munchausen_temperature)
     return EnsembleHead(head, settings.ensemble_size) if settings.ensemble_size > 1 else head
+
+
+def _without_last_layer(torso: Any) -> Any:
+    return eqx.tree_at(lambda torso: torso.layers[-1], torso, lambda x, key: x)
 
 
 def _part_key(key: Any, part: int) -> Any:

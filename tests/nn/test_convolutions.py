@@ -36,7 +36,7 @@ def assert_same_with_gradients(ours, theirs, *arguments):
         np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=2e-4)
 
 
-@pytest.mark.parametrize(("kernel", "stride", "cached"), [(3, 1, 2**19), (8, 4, 5_000), (4, 2, 1)])
+@pytest.mark.parametrize(("kernel", "stride", "cached"), [(3, 1, 2**19), (8, 4, 5_000), (4, 2, 1), (3, 3, 1)])
 def test_convolutions_equal_scipys_and_their_gradients_those_of_lax(kernel, stride, cached, monkeypatch):
     monkeypatch.setattr(kernels, "CACHED_FLOATS", cached)
     rng = np.random.default_rng(0)

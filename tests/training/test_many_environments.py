@@ -247,6 +247,12 @@ def test_steady_runs_as_many_copies_as_can_play_whole_episodes(given, copies):
     assert [each.settings.num_envs for each in experiments] == [copies, 1]
 
 
+def test_a_game_gets_copies_in_a_long_run_but_other_episodes_of_unknown_length_do_not():
+    (game,) = planned("ALE/Pong-v5", "steady", 1, {"steps": 120_000})
+    (year,) = planned(Days, "steady", 1, {"steps": 10**6, "env_kwargs": {"length": 10**6}})
+    assert (game.settings.num_envs, year.settings.num_envs) == (4, 1)
+
+
 class Days(gym.Env):
     """An episode is one day of its data: a random one, or the next."""
 

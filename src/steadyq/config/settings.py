@@ -183,7 +183,7 @@ class ArchitectureSettings(Options):
     hidden: tuple[Width, ...] = Field(
         (128, 128), min_length=1, max_length=32, description="widths of the hidden layers"
     )
-    convolutions: Literal["none", "minatar", "nature"] = Field(
+    convolutions: Literal["none", "minatar", "compact", "nature"] = Field(
         "none", description="the layers that read images (default: by their size); none flattens them"
     )
     pooling: bool = Field(False, description="the version of those layers with 2 × 2 max-pooling")

@@ -1,6 +1,7 @@
 """Opens and tests an environment once, so that its faults are reported before training."""
 
 import json
+import math
 import random
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -50,14 +51,16 @@ class Task(NamedTuple):
     seeded_at_creation: bool = False  # so each copy is created under another seed
     uses_global_generators: bool = False  # True also if that cannot be ruled out
     uses_random_module: bool = False  # a state of it for each copy costs as much as a fast step
-    copyable_episode: int | None = None  # a training episode's steps, if known and if copies do no harm
+    copyable_episode: float | None = None  # an episode's steps (inf if unknown), if copies do no harm
     demonstrations: Any = None  # transitions that the agent starts from
 
     @classmethod
     def compiled(cls, env: JaxEnv) -> Task:
         spec = env.spec()
         limit = env.max_episode_steps
-        return cls(spec, env, env, spec, env.model(), limit, env.ceiling(), copyable_episode=limit)
+        return cls(
+            spec, env, env, spec, env.model(), limit, env.ceiling(), copyable_episode=limit or math.inf
+        )
 
     @property
     def is_compiled(self) -> bool:
@@ -119,7 +122,7 @@ def _open(source: Source, kwargs: Mapping[str, Any], settings: TaskSettings) -> 
         limit, code = gym_env.time_limits.steps or 0, _code_of(roots, gym_env.env.unwrapped.spec)
     identity = Identity((repeatable.checksums() if repeatable else {}) | {"time limit": (limit, limit)}, code)
     episodes_per_step = float(np.count_nonzero(rollout.ends) / len(rollout.ends))
-    episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else None)
+    episode = limit or (SHORT_EPISODE if episodes_per_step * SHORT_EPISODE >= 1 else math.inf)
 
     core: Any = gym_env.env.unwrapped
     threshold = _reward_threshold(gym_env, kwargs)

@@ -21,8 +21,8 @@ _GLOBAL_GENERATORS = threading.Lock()  # a run on Gymnasium seeds them, and thre
 
 
 def suits_gpu(experiment: Experiment) -> bool:
-    """A Gymnasium environment steps in Python, so a GPU is faster there only for the Nature CNN."""
-    return experiment.compiled or experiment.settings.convolutions == "nature"
+    """A Gymnasium environment steps in Python, so a GPU is faster there only for large images."""
+    return experiment.compiled or experiment.settings.convolutions in ("compact", "nature")
 
 
 class GpuExecutor:

@@ -29,6 +29,8 @@ class Shape(NamedTuple):
 SHAPES = {  # by name, and by whether 2 × 2 max-pooling follows each layer
     ("minatar", False): [Shape(16, 3, 1)],
     ("minatar", True): [Shape(32, 3, 1)],
+    ("compact", False): [Shape(16, 4, 4), Shape(32, 3, 3)],
+    ("compact", True): [Shape(16, 4, 4), Shape(32, 3, 1)],
     ("nature", False): [Shape(32, 8, 4), Shape(64, 4, 2), Shape(64, 3, 1)],
     ("nature", True): [Shape(32, 8, 4), Shape(64, 3, 1)],
 }

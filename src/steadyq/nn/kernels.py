@@ -21,6 +21,8 @@ EPSILON = 1e-6  # added to a variance
 @jax.custom_vjp
 def product(x: Array, weight: Array) -> Array:
     """`x @ weight`, faster where there are only a few features or actions."""
+    if _on_cpu(x) and len(x) == 1 and len(weight) > weight.shape[1]:
+        return (weight.T @ x[0])[None]  # `Dense` stores such a weight transposed, and XLA would copy it
     return _thin_product(x, weight)
 
 

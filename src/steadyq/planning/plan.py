@@ -24,8 +24,9 @@ from steadyq.store.manifest import Experiment
 
 MAX_EXPERIMENTS, MAX_RUNS = 2_000, 1_000_000
 EPISODES_OF_A_COPY, GYMNASIUM_COPIES = 12, 8
+GAME_EPISODE = 2_500  # steps of a long episode of MinAtar or Atari
 SLOW_SECONDS = 1e-3  # of an environment's step
-AGENT_SECONDS = {"none": 5e-4, "minatar": 5e-3, "nature": 1e-1}  # of an update on a core, roughly
+AGENT_SECONDS = {"none": 5e-4, "minatar": 5e-3, "compact": 2e-2, "nature": 1e-1}  # roughly, of an update
 
 
 def plan(requests: Iterable[Request]) -> list[Experiment]:
@@ -183,15 +184,16 @@ def _resolve(env: Environment, layers: SettingLayers) -> tuple[Settings, Task]:
             raise InputError("consistent needs the joint action_head: it repeats a whole action")
         settings = settings.model_copy(update={"consistent": False})
     if "num_envs" not in layers.fixed:
-        settings = settings.model_copy(update={"num_envs": _copies(settings, task, layers.base.copies)})
+        settings = settings.model_copy(update={"num_envs": _copies(settings, task, game, layers.base.copies)})
     return settings, task
 
 
-def _copies(settings: Settings, task: Task, most: int) -> int:
+def _copies(settings: Settings, task: Task, game: str | None, most: int) -> int:
     """Copies that step together share the cost of acting. Each must still play many whole episodes."""
     if task.copyable_episode is None:
         return 1
-    playable = settings.steps // (EPISODES_OF_A_COPY * max(task.copyable_episode, SHORT_EPISODE))
+    episode = min(task.copyable_episode, GAME_EPISODE) if game else task.copyable_episode
+    playable = int(settings.steps // (EPISODES_OF_A_COPY * max(episode, SHORT_EPISODE)))
     read_together = settings.n_step + settings.window + settings.burn_in_steps
     storable = settings.buffer_size // (SHORT_EPISODE + read_together)
     return max(min(playable, storable, most, most if task.is_compiled else GYMNASIUM_COPIES), 1)

@@ -27,17 +27,26 @@ COMMANDS = [
     "--out tuned-{size}",
     "list",
 ]
-FIRST_STEPS = """
-import time, steadyq
-from steadyq.executors.progress import ProgressReporter
+ANNOUNCE = """
+import tempfile, time
 
 def announce(*_):
     print(time.monotonic())
     raise SystemExit
-
-ProgressReporter.update = announce
-steadyq.train("CartPole-v1", steps=5_000, eval_every=5_000, quiet=True)
 """
+FIRST_STEPS = {
+    "Command": """
+import steadyq.cli as cli
+execute = cli._execute
+cli._execute = lambda command, options: execute(command, options | {"callback": announce})
+with tempfile.TemporaryDirectory() as out:
+    cli.main(["train", "CartPole-v1", "--steps", "5000", "--eval-every", "1000", "--quiet", "--out", out])
+""",
+    "Python": """
+import steadyq
+steadyq.train("CartPole-v1", steps=5_000, eval_every=1_000, quiet=True, callback=announce)
+""",
+}
 
 
 def commands():
@@ -79,14 +88,13 @@ def our_calls(folder):
 
 
 def start():
-    """From a new Python until a worker has taken its first 1,000 steps."""
-    with tempfile.TemporaryDirectory() as scratch:
-        for which in "The first time", "Again":
-            began = time.monotonic()
-            heard = subprocess.check_output(
-                [sys.executable, "-c", FIRST_STEPS], env=os.environ | {"XDG_CACHE_HOME": scratch}
-            )
-            print(f"{which}: {float(heard) - began:.1f} s")
+    """From a new Python until a worker has taken its first 1,000 steps, and evaluated them."""
+    for way, code in FIRST_STEPS.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            for which in "the first time", "again":
+                began, variables = time.monotonic(), os.environ | {"XDG_CACHE_HOME": scratch}
+                heard = subprocess.check_output([sys.executable, "-c", ANNOUNCE + code], env=variables)
+                print(f"{way}, {which}: {float(heard) - began:.1f} s")
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def write_comparison(experiments):
         if experiment.sweep.method == "combined":
             label, own = "combined", {"method": experiment.names} | experiment.own
         envs[experiment.env].setdefault("methods", {})[label] = own | tuned
-    heading = "# Each method's best trial in tuning.toml, on fresh seeds. run.py writes this file.\n"
+    heading = "# Each method's best trial in tuning.toml, on fresh seeds. clean.py writes this file.\n"
     (HERE / "comparison.toml").write_text(
         heading + tomli_w.dumps({"eval_episodes": 10, "seeds": FRESH_SEEDS, "envs": envs})
     )

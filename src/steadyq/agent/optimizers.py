@@ -51,7 +51,7 @@ def make_optimizer(
     else:  # its weight decay or noise must not change the dropout rates
         optimizer = optax.partition({False: choice(learning_rate), True: optax.adam(learning_rate)}, _labels)
     if not is_off(weight_decay):  # apart from the gradient, as in AdamW (Loshchilov and Hutter 2019)
-        decay = optax.add_decayed_weights(-learning_rate * weight_decay, mask=_decayed)
+        decay = optax.add_decayed_weights(-weight_decay * learning_rate, mask=_decayed)
         optimizer = optax.chain(optimizer, decay)
     if is_off(max_grad_norm):
         return optimizer

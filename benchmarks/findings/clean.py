@@ -1,18 +1,15 @@
 """Train the studies of docs/findings.md and write their tables. It goes on from where it stopped."""
 
 import tomllib
-from pathlib import Path
 
 import tomli_w
 
 import steadyq
+from benchmarks.findings.shared import FRESH_SEEDS, HERE, RUNS, write
 from steadyq.analysis.scores import seed_scores, tidy
 from steadyq.config.methods import SettingLayers
 from steadyq.tuning.search import OBJECTIVES
 
-HERE = Path(__file__).parent
-RUNS = HERE.parent.parent / "runs/findings"
-FRESH_SEEDS = "10000-10029"
 TUNED = "learning_rate", "dropout_rate", "input_dropout_rate"
 SUMMARY = "env|method.*|seeds|diverged|.*verdict|.*_holm|mean.*|sd.*|worst_seed|bias.*|abs_error.*|swept.*"
 
@@ -26,10 +23,6 @@ def study(name):
     scores = seed_scores(tidy(results.metrics), results.records.manifest.criteria.score_window)
     write(f"{name}-seeds", scores[["env", "method", "seed", "score", "bias", "abs_error"]])
     return results, scores
-
-
-def write(name, table):
-    table.to_csv(HERE / f"results/{name}.csv", index=False, float_format="%.4g")
 
 
 def winners(results, scores):

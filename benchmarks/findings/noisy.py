@@ -5,15 +5,14 @@ Each part is kept in runs/findings, so a stopped run goes on from the next part.
 """
 
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 import steadyq
+from benchmarks.findings.shared import FRESH_SEEDS, RUNS, write
 
-RESULTS, PARTS = Path(__file__).parent / "results", Path("runs/findings")
-TUNING_SEEDS, FRESH_SEEDS = "2100-2105", "10000-10029"
+TUNING_SEEDS = "2100-2105"
 TASKS = {  # with the copies that steady chooses, for every method
     "Bandit": {"eval_episodes": 10_000, "num_envs": 16},
     "Catch": {"eval_episodes": 2_000, "num_envs": 16},
@@ -100,7 +99,7 @@ def study(task, regimes, seeds):
 
 
 def part(name, *arguments):
-    if not (path := PARTS / f"{name}.pickle").exists():
+    if not (path := RUNS / f"{name}.pickle").exists():
         pd.to_pickle(study(*arguments), path)
         print(name, flush=True)
     return pd.read_pickle(path)
@@ -124,14 +123,10 @@ def compared(task, methods):
         yield part(f"{task}-{factor}", task, dict.fromkeys(regimes, some), FRESH_SEEDS)
 
 
-def write(name, tables):
-    pd.concat(tables).to_csv(RESULTS / f"{name}.csv", index=False, float_format="%.4g")
-
-
 if __name__ == "__main__":
-    PARTS.mkdir(parents=True, exist_ok=True)
+    RUNS.mkdir(parents=True, exist_ok=True)
     tunings = {task: tuned(task) for task in TASKS}
-    write("noisy-tuning", [table for _, table in tunings.values()])
+    write("noisy-tuning", pd.concat(table for _, table in tunings.values()))
     parts = [each for task, (best, _) in tunings.items() for each in compared(task, best | UNTUNED)]
-    write("noisy-seeds", [by_seed for by_seed, _ in parts])
-    write("noisy", [summary for _, summary in parts])
+    write("noisy-seeds", pd.concat(by_seed for by_seed, _ in parts))
+    write("noisy", pd.concat(summary for _, summary in parts))
